@@ -1,6 +1,8 @@
 """What the first release stored still opens. The samples are never rewritten: a new format gets new ones."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -9,7 +11,7 @@ import pytest
 from runner import InputError, load_job, review
 from runner.results.test_report import load_report
 from runner.results.viewer.render import url
-from tests.compatibility.surface import SAMPLE_ROOT, copy_suite
+from tests.compatibility.surface import SAMPLE_ROOT, copy_suite, released
 from tests.support.cli import runner, runner_json, viewing
 
 SAMPLES = Path(__file__).parent / "samples/format-1"
@@ -57,6 +59,26 @@ def test_a_job_is_resumed_regraded_and_known_for_the_same_as_one_of_today(native
     assert [one["score"] for one in regraded["trials"]] == [None, 0.25]
     today = runner_json("run", "tasks", "-a", "own:Own", cwd=suite, expect=1)["dir"]
     assert "Left out 2 repeats" in runner("report", "jobs/first", today, cwd=suite, expect=0).stderr
+
+
+@pytest.mark.parametrize("name", ["interrupted", "killed"])
+def test_a_job_that_was_stopped_is_reported_on_and_finished(native, suite, name):
+    folder = suite / "stopped/jobs" / name
+    report = runner_json("report", folder)
+    assert (report["planned"], report["graded"], report["unfinished"]) == (3, 1, 2)
+    kept = the(folder, "*/reward.json").with_name("result.json")
+    before = kept.read_bytes()
+    resumed = runner_json("resume", folder, expect=0)
+    assert [(one["attempt"], one["score"]) for one in resumed["trials"]] == [(1, 1), (2, 1), (3, 1)]
+    assert kept.read_bytes() == before
+    assert the(folder, "tries/*/agent/oracle.txt").read_text() == "started\n"
+
+
+def test_a_program_that_uses_every_released_name_still_runs(native, suite):
+    program = Path(__file__).with_name("released_program.py")
+    assert all(f"runner.{name}" in program.read_text() for name in released()["python"])
+    done = subprocess.run([sys.executable, program], cwd=suite, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_validations_trials_open(suite):
