@@ -2,11 +2,12 @@ PYTHON ?= python3
 # What `make setup` installs besides the package. CI adds the optional extras and the browser tests' driver.
 INSTALL ?= -e . --group dev
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor
 # Harbor needs Python 3.12 or later, and gets an environment of its own.
 HARBOR_PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 "$$HOME"/.pyenv/versions/3.1[2-9]*/bin/python; do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$python" && break; done)
 
-.PHONY: setup setup-harbor demo test test-harbor lint bench lock
+.PHONY: setup setup-harbor demo test test-slow test-harbor lint bench lock
 
 setup: .venv/.installed
 
@@ -22,7 +23,10 @@ demo: setup
 	$(BIN)/runner run tasks/pf-e2e-change-request --min-score 1
 
 test: setup
-	$(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor $(ARGS)
+	$(PYTEST) -m "not slow and not sweep" $(ARGS)
+
+test-slow: setup
+	$(PYTEST) -m "slow and not sweep" $(ARGS)
 
 setup-harbor: .venv-harbor/.installed
 

@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.results.job import load_job
-from runner.results.trial import TrialResult
+from runner.records.job import load_job
+from runner.records.trial import TrialResult
 
 FLAGSHIP = Path(__file__).parents[1] / "tasks/pf-e2e-change-request"
 RUNNER = str(Path(sys.executable).with_name("runner"))

@@ -15,8 +15,8 @@ from unittest import mock
 import yaml
 
 from benchmarks.figures import Figure, seconds
-from runner.conversation.config.suite import load_suite
-from runner.conversation.suite_run import run_suite
+from runner.conversations.suite import load_suite
+from runner.conversations.suite_run import run_suite
 from tests.support.model_server import ModelServer
 
 LATENCY, CASES, TURNS, PARALLEL, REPEATS = 0.2, 100, 4, 20, 3

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from benchmarks.figures import Figure
-from runner.results.statistics import interval
+from runner.report.statistics import interval
 
 SIZES = (2, 5, 10, 30, 100)
 

@@ -14,7 +14,7 @@ from benchmarks.figures import Figure, seconds
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.archive import Member, packed
 from runner.sandbox.backends import open_backend
 from runner.trial.context import Context

@@ -12,7 +12,7 @@ from benchmarks.figures import Figure, seconds
 from runner.agents.protocol import Assignment
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.backends import NAMES, open_backend
 from runner.sandbox.protocol import Exit
 from runner.trial.context import Context

@@ -22,9 +22,9 @@ from pathlib import Path
 
 from benchmarks.commands import FLAGSHIP
 from benchmarks.figures import Figure, seconds
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
+from runner.common.text import count
 from runner.sandbox.backends import open_backend
-from runner.text import count
 from tests.support import harbor
 from tests.support.bundles import write_task
 from tests.support.cli import runner

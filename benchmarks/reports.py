@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.figures import Figure, seconds
-from runner.results.trial import MetricResult, Span, StepResult, TrialResult, Usage
+from runner.records.trial import MetricResult, Span, StepResult, TrialResult, Usage
 from tests.support.cli import RUNNER, runner
 from tests.support.made_jobs import START, made_trial, write_job
 

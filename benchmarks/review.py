@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.figures import Figure, seconds
-from runner import paths
+from runner.common import paths
 from tests.support.cli import runner_json
 
 BUNDLES = 500

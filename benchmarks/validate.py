@@ -5,7 +5,7 @@ import sys
 import tempfile
 
 from benchmarks.figures import Figure, seconds
-from runner import paths
+from runner.common import paths
 
 FLAGSHIP = paths.bundled() / "tasks" / "pf-e2e-change-request"
 

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from runner.api import review, run, validate
     from runner.authoring.review import Review
     from runner.authoring.validate.results import Validation
-    from runner.conversation.grader import GraderContext, GraderResult, PriorTurn, ToolInvocation
-    from runner.errors import InputError, MachineError, RunnerError
+    from runner.common.errors import InputError, MachineError, RunnerError
+    from runner.conversations.grader import GraderContext, GraderResult, PriorTurn, ToolInvocation
     from runner.job.session import Rollout, Session
-    from runner.results.job import Job, load_job
-    from runner.results.trial import TrialResult
+    from runner.records.job import Job, load_job
+    from runner.records.trial import TrialResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,11 +32,11 @@ _HOMES = {
     "api": ("review", "run", "validate"),
     "authoring.review": ("Review",),
     "authoring.validate.results": ("Validation",),
-    "conversation.grader": ("GraderContext", "GraderResult", "PriorTurn", "ToolInvocation"),
-    "errors": ("InputError", "MachineError", "RunnerError"),
+    "conversations.grader": ("GraderContext", "GraderResult", "PriorTurn", "ToolInvocation"),
+    "common.errors": ("InputError", "MachineError", "RunnerError"),
     "job.session": ("Rollout", "Session"),
-    "results.job": ("Job", "load_job"),
-    "results.trial": ("TrialResult",),
+    "records.job": ("Job", "load_job"),
+    "records.trial": ("TrialResult",),
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from runner.cancel import Cancel
+from runner.common.cancel import Cancel
 from runner.job.planning import plan_job
 from runner.job.running import Watcher, run_job
 from runner.job.settings import agent_specs, job_settings
-from runner.results.job import Job
+from runner.records.job import Job
 
 if TYPE_CHECKING:
     from runner.authoring.review import Review

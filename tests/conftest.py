@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.backends import NAMES, open_backend
 from tests.support.needs import missing
 
@@ -31,6 +31,14 @@ os.environ.update(
 )
 # Tests use only an engine that they were given, never one that happens to be running.
 os.environ.setdefault("DOCKER_HOST", f"unix://{HOME}/no-engine.sock")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "docker" in item.fixturenames or parameters.get("backend") == "docker":
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_terminal_summary(terminalreporter):

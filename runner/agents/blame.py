@@ -1,7 +1,7 @@
 """A provider's failure as a trial's error."""
 
 from runner.agents.protocol import AgentError, KeyRefused, ProviderDown
-from runner.conversation.providers import base
+from runner.models.providers import base
 
 
 def blame(error: base.ProviderError) -> AgentError:

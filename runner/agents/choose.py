@@ -2,7 +2,7 @@
 
 from runner.agents.protocol import Agent
 from runner.agents.spec import AgentSpec
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 INSTALLED = ("claude-code", "codex")
 

@@ -13,18 +13,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from runner.agents.agent_file.environment import secrets_in
 from runner.agents.prices import Meter
 from runner.agents.protocol import Agent, AgentError, Assignment, Outcome
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
 from runner.agents.trajectory import Trajectory
 from runner.agents.workbench import Workbench
-from runner.conversation.config.environment import secrets_in
-from runner.conversation.waiting import OutOfTime, Patience
-from runner.errors import InputError
-from runner.limits import MIB
-from runner.logs import Log
-from runner.results.trial import Usage
+from runner.common.deadline import Deadline, OutOfTime
+from runner.common.errors import InputError
+from runner.common.limits import MIB
+from runner.common.logs import Log
+from runner.records.trial import Usage
 
 
 class UserAgent(Protocol):
@@ -90,17 +90,17 @@ class CustomAgent(Agent):
             bench._close()
 
     def _wait_for(self, bench: Workbench) -> Outcome:
-        patience = Patience(self._assignment.deadline, self._assignment.cancel)
+        deadline = Deadline(self._assignment.deadline, self._assignment.cancel)
         try:
             if self._loop:
-                outcome = patience.wait(asyncio.run_coroutine_threadsafe(self._step(bench), self._loop))
+                outcome = deadline.wait(asyncio.run_coroutine_threadsafe(self._step(bench), self._loop))
             else:
-                outcome = patience.run(lambda: asyncio.run(self._step(bench)))
+                outcome = deadline.run(lambda: asyncio.run(self._step(bench)))
         except OutOfTime:
             return Outcome("timeout")
         except CancelledError:
             raise AgentError("The agent's coroutine was cancelled from outside.") from None
-        return Outcome("timeout") if patience.seconds_left == 0 else outcome
+        return Outcome("timeout") if deadline.seconds_left == 0 else outcome
 
     async def _step(self, bench: Workbench) -> Outcome:
         agent = self._object = self._make() if self._object is None else self._object

@@ -10,7 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from runner import __version__
-from runner.agents import prices
+from runner.agents import loop, prices
+from runner.agents.agent_file.load import AgentConfig, load_agent
 from runner.agents.blame import blame, never_heard
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.sandbox_tools import MOST_OUTPUT, sandbox_tools
@@ -18,11 +19,10 @@ from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
 from runner.agents.trajectory import Trajectory
 from runner.bundle.task import Task
-from runner.conversation import loop, messages
-from runner.conversation.config.load import AgentConfig, load_agent
-from runner.conversation.providers import base, find_connection, open_provider
-from runner.conversation.waiting import Patience
-from runner.errors import InputError
+from runner.common.deadline import Deadline
+from runner.common.errors import InputError
+from runner.models import messages
+from runner.models.providers import base, find_connection, open_provider
 
 INSTRUCTIONS = (
     "You are doing a task in a Linux container, through the tools that you have been given. Nobody will "
@@ -138,10 +138,10 @@ class ModelAgent(Agent):
     def _send(self, conversation: loop.Conversation, assignment: Assignment) -> Outcome:
         if self._meter.empty:
             return Outcome("budget")
-        patience = Patience(assignment.deadline, assignment.cancel)
+        deadline = Deadline(assignment.deadline, assignment.cancel)
         try:
             ended = conversation.send(
-                assignment.step.prompt, max_requests=self._spec.max_turns, patience=patience
+                assignment.step.prompt, max_requests=self._spec.max_turns, deadline=deadline
             )
         except base.ProviderError as error:
             raise blame(error) from None

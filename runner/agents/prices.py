@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from runner.agents.protocol import AgentError
 from runner.agents.spec import AgentSpec
-from runner.conversation import messages
-from runner.conversation.price_list import listed_cost
-from runner.results.trial import Usage
+from runner.models import messages
+from runner.models.prices import listed_cost
+from runner.records.trial import Usage
 
 MILLION = 1_000_000
 # A price given by hand has no rate for cache writes. Anthropic, which alone reports them, adds a quarter.

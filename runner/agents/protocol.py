@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.cancel import Cancel
-from runner.errors import RunnerError
-from runner.results.trial import Stop, Usage
+from runner.common.cancel import Cancel
+from runner.common.errors import RunnerError
+from runner.records.trial import Stop, Usage
 from runner.sandbox.protocol import Backend, Command, ConnectionHandler, Exit, Image, Progress, Sandbox
 
 if TYPE_CHECKING:

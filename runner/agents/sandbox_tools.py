@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from runner.agents.loop import Tool, ToolError
 from runner.agents.shell import FileFailed, Shell
-from runner.conversation.loop import Tool, ToolError
-from runner.conversation.waiting import Patience
+from runner.common.deadline import Deadline
 
 MOST_OUTPUT = 30_000
 
@@ -67,7 +67,7 @@ def sandbox_tools(shell: Callable[[], Shell]) -> list[Tool]:
 
 
 def _tool(shape: type[Given], work: Callable[[Given], str]) -> Tool:
-    def run(arguments: dict[str, Any], patience: Patience) -> str:
+    def run(arguments: dict[str, Any], deadline: Deadline) -> str:
         try:
             return work(shape.model_validate(arguments))
         except ValidationError as error:

@@ -9,8 +9,8 @@ from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.bundle.contents import digest_of, list_files, script_fault
 from runner.bundle.task import Step, Task
 from runner.bundle.templates import resolve_env
-from runner.errors import InputError
-from runner.logs import Log
+from runner.common.errors import InputError
+from runner.common.logs import Log
 from runner.sandbox.archive import Member, bundle_files, emptied, script, script_argv
 
 SOLVE = "/solution/solve.sh"

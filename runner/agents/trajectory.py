@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.agents.protocol import Outcome
-from runner.cancel import Cancel
-from runner.conversation.messages import ToolCall
-from runner.files import write_atomic
-from runner.results.trial import Usage, now, total_usage
-from runner.text import MASK, secret_spellings
+from runner.common.cancel import Cancel
+from runner.common.files import write_atomic
+from runner.common.text import MASK, secret_spellings
+from runner.models.messages import ToolCall
+from runner.records.trial import Usage, now, total_usage
 
 FILE_NAME = "trajectory.json"
 SCHEMA_VERSION = "ATIF-v1.7"

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from runner.agents.protocol import Assignment
 from runner.agents.shell import CommandResult, Shell
 from runner.agents.trajectory import Trajectory
-from runner.background import in_background
-from runner.conversation.messages import ToolCall
-from runner.errors import Cancelled, RunnerError
-from runner.limits import MIB
-from runner.results.trial import Usage
+from runner.common.background import in_background
+from runner.common.errors import Cancelled, RunnerError
+from runner.common.limits import MIB
+from runner.models.messages import ToolCall
+from runner.records.trial import Usage
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import yaml
 from runner.bundle.lines import yaml_line
 from runner.bundle.read_record import check_record
 from runner.bundle.record import Record
-from runner.errors import InputError
-from runner.yaml_files import parse_yaml
+from runner.common.errors import InputError
+from runner.common.yaml_files import parse_yaml
 
 _MOVED = ("task", "instructions")
 

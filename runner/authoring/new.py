@@ -12,7 +12,6 @@ from pathlib import Path
 import jinja2
 import tomli_w
 
-from runner import paths
 from runner.authoring.blueprint import Blueprint, parse_blueprint
 from runner.bundle.config import Config
 from runner.bundle.load import find_library, load_task
@@ -21,9 +20,10 @@ from runner.bundle.read_record import record_faults
 from runner.bundle.record import Input, Output, Record
 from runner.bundle.steps import step_names
 from runner.bundle.task import SINGLE_STEP
-from runner.errors import InputError
-from runner.files import read_text
-from runner.text import printable
+from runner.common import paths
+from runner.common.errors import InputError
+from runner.common.files import read_text
+from runner.common.text import printable
 
 
 def _one_line(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from runner.bundle.config import Config
 from runner.bundle.record import Record
-from runner.files import write_json
+from runner.common.files import write_json
 
 
 def schemas() -> dict[str, dict[str, Any]]:

@@ -11,12 +11,12 @@ from runner.agents.choose import make_agent
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Step, Task
-from runner.cancel import Cancel
-from runner.errors import Cancelled, MachineError, RunnerError
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled, MachineError, RunnerError
 from runner.job.consent import Consent, agreed_variables, runs_solution
 from runner.job.executor import LocalExecutor
 from runner.job.settings import JobSettings
-from runner.results.trial import TrialResult
+from runner.records.trial import TrialResult
 from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Backend, Command, ConnectionHandler, Image, Progress, Sandbox
 from runner.trial.live import LiveTrial

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from runner import limits
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common import limits
+from runner.common.errors import InputError
+from runner.common.files import read_text
 
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"})
 # What tools leave at a bundle's top. `jobs` is there after a run from inside the bundle.

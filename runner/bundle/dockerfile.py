@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.bundle import dockerfile_words as words
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common.errors import InputError
+from runner.common.files import read_text
 
 # Every instruction, and the flags that it takes.
 FLAGS: Mapping[str, tuple[str, ...]] = {

@@ -8,7 +8,7 @@ from runner.bundle.dockerfile import read_dockerfile
 from runner.bundle.folder import BundleFolder
 from runner.bundle.notices import Notice, split_place
 from runner.bundle.task import Environment, Network
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 COMPOSE_FILE = "docker-compose.yaml"
 # What a Dockerfile at the bundle's top must not be able to copy.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.bundle.contents import check_copyable, real_path, script_fault
 from runner.bundle.notices import Notice
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 
 @dataclass

@@ -49,7 +49,7 @@ def yaml_line(text: str, path: KeyPath) -> int | None:
     """`text` must already have been read without error."""
     import yaml
 
-    from runner.yaml_files import Loader
+    from runner.common.yaml_files import Loader
 
     node, line = yaml.compose(text, Loader), None
     for part in path:

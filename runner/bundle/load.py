@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from runner import paths
 from runner.bundle.contents import check_copyable, real_path
 from runner.bundle.environments import agent_environment
 from runner.bundle.folder import BundleFolder
@@ -14,8 +13,9 @@ from runner.bundle.read_record import read_record
 from runner.bundle.record import Record
 from runner.bundle.steps import StepResolver, drop_canary, step_names
 from runner.bundle.task import Task
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common import paths
+from runner.common.errors import InputError
+from runner.common.files import read_text
 
 PathLike = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 
 @dataclass(frozen=True)

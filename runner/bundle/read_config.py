@@ -9,13 +9,13 @@ from typing import Any
 import tomli
 from pydantic import ValidationError
 
-from runner import limits
 from runner.bundle.config import Config
 from runner.bundle.lines import toml_line
 from runner.bundle.notices import Notice
 from runner.bundle.strict import Model, UnknownKey, dotted, first_fault, model_in, unknown_keys
-from runner.errors import InputError
-from runner.files import check_depth, odd_space, read_text
+from runner.common import limits
+from runner.common.errors import InputError
+from runner.common.files import check_depth, odd_space, read_text
 
 _ISOLATION_KEYS = ("network_mode", "allowed_hosts", "allow_internet", "environment_mode")
 _ISOLATION_WORDS = re.compile(

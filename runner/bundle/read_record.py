@@ -10,14 +10,14 @@ from runner.bundle.lines import yaml_line
 from runner.bundle.notices import Notice
 from runner.bundle.record import Record
 from runner.bundle.strict import KeyPath, dotted, first_fault, unknown_keys
-from runner.errors import InputError
-from runner.files import read_text
-from runner.limits import TOLERANCE
+from runner.common.errors import InputError
+from runner.common.files import read_text
+from runner.common.limits import TOLERANCE
 
 
 def read_record(file: Path, steps: Sequence[str]) -> tuple[Record, list[Notice]]:
     """The record, in which every metric and output names its step."""
-    from runner.yaml_files import parse_yaml
+    from runner.common.yaml_files import parse_yaml
 
     text = read_text(file)
     record = check_record(parse_yaml(text, file), text, file)

@@ -11,8 +11,8 @@ from runner import __version__
 from runner.bundle.contents import digest_of
 from runner.bundle.strict import Model, Text, dotted, first_fault
 from runner.bundle.task import Task
-from runner.errors import InputError
-from runner.files import read_json, write_json
+from runner.common.errors import InputError
+from runner.common.files import read_json, write_json
 
 FORMAT = 1
 Status = Literal["draft", "validated", "ready"]

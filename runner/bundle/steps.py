@@ -18,7 +18,7 @@ from runner.bundle.task import (
     VerifierMode,
     VerifierPhase,
 )
-from runner.files import read_text
+from runner.common.files import read_text
 
 _COMMENT = re.compile(r"#.*|<!--.*-->")
 

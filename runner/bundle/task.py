@@ -13,7 +13,7 @@ from runner.bundle.config import Artifact, CollectHook, Config, Healthcheck, Mcp
 from runner.bundle.contents import digest_of
 from runner.bundle.notices import Notice
 from runner.bundle.record import Metric, Output, Record
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 VerifierMode = Literal["separate", "snapshot", "shared"]
 SINGLE_STEP = "main"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from runner.bundle.task import Task
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 TEMPLATE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 _WHOLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?\}", re.DOTALL)

@@ -7,8 +7,8 @@ import typer
 
 from runner.cli.options import new_command
 from runner.cli.output import note, warn
-from runner.errors import MachineError, RunnerError
-from runner.text import count, printable
+from runner.common.errors import MachineError, RunnerError
+from runner.common.text import count, printable
 
 app = new_command()
 

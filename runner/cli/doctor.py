@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from runner.cli.options import Json, new_command
 from runner.cli.output import cell, console, print_json
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 
 app = new_command()
 MARKS = {True: ("yes", "green"), None: ("partly", "yellow"), False: ("no", "red")}

@@ -8,7 +8,7 @@ import typer
 
 from runner.cli.options import BackendName, ReplaceImage, Yes, new_command, pairs
 from runner.cli.output import note, warn
-from runner.text import printable
+from runner.common.text import printable
 
 app = new_command()
 

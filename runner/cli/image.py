@@ -10,9 +10,9 @@ import typer
 
 from runner.cli.options import BackendName, ReplaceImage, TaskPaths, new_command, pairs
 from runner.cli.output import cell, console, note, table
-from runner.errors import InputError, RunnerError
-from runner.paths import home
-from runner.text import count, printable
+from runner.common.errors import InputError, RunnerError
+from runner.common.paths import home
+from runner.common.text import count, printable
 
 if TYPE_CHECKING:
     from runner.sandbox.native.backend import NativeBackend
@@ -108,7 +108,7 @@ def prune(
     They are built or sent again when they are needed.
     """
     from runner.job.cluster import cache
-    from runner.sandbox import stand_in
+    from runner.sandbox.image import stand_in
 
     if not _is_docker(backend_name):
         with _native() as backend:

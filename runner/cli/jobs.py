@@ -10,19 +10,19 @@ from pathlib import Path
 
 import typer
 
-from runner import preload
-from runner.cancel import Cancel
 from runner.cli.output import print_json
 from runner.cli.progress import Bar
 from runner.cli.summary import Summary, number, outcome, title
-from runner.errors import Cancelled
+from runner.common import preload
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled
+from runner.common.text import count
 from runner.job.consent import Consent
 from runner.job.planning import Work
 from runner.job.running import Watcher, run_job
-from runner.results.job import Job
-from runner.results.plan import Slot
-from runner.results.trial import StepResult, TrialResult
-from runner.text import count
+from runner.records.job import Job
+from runner.records.plan import Slot
+from runner.records.trial import StepResult, TrialResult
 
 INTERRUPTED = "Interrupted."
 # In a larger job, a terminal's bar says enough.

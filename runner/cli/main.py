@@ -12,8 +12,8 @@ import typer
 from typer.core import TyperGroup
 
 from runner import __version__
-from runner.errors import Cancelled, RunnerError
-from runner.text import printable
+from runner.common.errors import Cancelled, RunnerError
+from runner.common.text import printable
 
 COMMANDS = (
     "run", "resume", "regrade", "report", "view",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from runner.cli.options import new_command
-from runner.text import printable
+from runner.common.text import printable
 
 app = new_command()
 

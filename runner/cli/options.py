@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 
 def option(*flags: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:

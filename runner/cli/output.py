@@ -4,7 +4,7 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from runner.text import printable
+from runner.common.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING, Self
 
 from runner.cli.output import cell, console, note
-from runner.text import printable
+from runner.common.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -12,12 +12,12 @@ import typer
 
 from runner.cli.options import Json, new_command
 from runner.cli.output import cell, console, note, table, warn
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 if TYPE_CHECKING:
-    from runner.results.report.model import Report
-    from runner.results.report.tables import Table
-    from runner.results.trial import TrialResult
+    from runner.records.trial import TrialResult
+    from runner.report.model import Report
+    from runner.report.tables import Table
 
 app = new_command()
 
@@ -60,9 +60,9 @@ def report(
     # Trials are many small objects that all stay in use. Collecting, also at exit, is a third of the time.
     gc.disable()
     atexit.register(gc.freeze)
-    from runner.results.job import load_job
-    from runner.results.report.merge import merge
-    from runner.results.report.model import build_report
+    from runner.records.job import load_job
+    from runner.report.merge import merge
+    from runner.report.model import build_report
 
     form = _form({"markdown": as_markdown, "csv": as_csv, "json": as_json, "html": as_html}, output, jobs)
     merged = merge([load_job(job) for job in jobs], mix_versions=mix_versions)
@@ -90,13 +90,13 @@ def _form(flags: dict[str, bool], output: Path | None, jobs: list[Path]) -> str 
 
 
 def _extra_tables(figures: "Report", trials: list["TrialResult"], by: By) -> list["Table"]:
-    from runner.results.report.tables import tasks_table, trials_table
+    from runner.report.tables import tasks_table, trials_table
 
     return [] if by is By.agent else [tasks_table(figures) if by is By.task else trials_table(trials)]
 
 
 def _print(figures: "Report", extra: list["Table"]) -> None:
-    from runner.results.report.tables import summary_tables, totals
+    from runner.report.tables import summary_tables, totals
 
     def one_line(text: str) -> str:
         # A line break in a name could forge a row.
@@ -115,14 +115,14 @@ def _print(figures: "Report", extra: list["Table"]) -> None:
 
 
 def _render(form: str, figures: "Report", trials: list["TrialResult"], by: By) -> str:
-    from runner.results.report import markdown, spreadsheet
+    from runner.report import markdown, spreadsheet
 
     if form == "json":
         return json.dumps(figures.to_json(), indent=2, allow_nan=False) + "\n"
     if form == "markdown":
         return markdown.to_markdown(figures, _extra_tables(figures, trials, by))
     if form == "html":
-        from runner.results.viewer.job_page import standalone_page
+        from runner.viewer.job_page import standalone_page
 
         return standalone_page(figures, trials)
     if by is By.trial:

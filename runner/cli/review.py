@@ -9,8 +9,8 @@ import typer
 
 from runner.cli.options import Json, TaskPaths, new_command
 from runner.cli.output import cell, console, note, print_json
-from runner.errors import InputError
-from runner.text import count
+from runner.common.errors import InputError
+from runner.common.text import count
 
 if TYPE_CHECKING:
     from rich.text import Text

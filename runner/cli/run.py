@@ -12,8 +12,8 @@ from typer import Option
 from runner.cli import options
 from runner.cli.options import given, new_command, option, pairs
 from runner.cli.output import note, print_json, warn
-from runner.errors import InputError, MachineError
-from runner.text import count, printable
+from runner.common.errors import InputError, MachineError
+from runner.common.text import count, printable
 
 if TYPE_CHECKING:
     from runner.job.planning import Work

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from runner.cli.output import cell, console, table
-from runner.results.job import Job
-from runner.results.trial import MetricResult, StepResult, TrialResult, Usage, total_usage
-from runner.text import count
-from runner.trial.scoring import reaches
+from runner.common.text import count
+from runner.grading.scoring import reaches
+from runner.records.job import Job
+from runner.records.trial import MetricResult, StepResult, TrialResult, Usage, total_usage
 
 if TYPE_CHECKING:
     from rich.console import Console

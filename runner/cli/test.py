@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runner.cancel import Cancel
 from runner.cli.options import Json, new_command
 from runner.cli.output import print_json, warn
-from runner.errors import Cancelled, InputError
-from runner.text import count, printable
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled, InputError
+from runner.common.text import count, printable
 
 if TYPE_CHECKING:
-    from runner.conversation.config.suite import Suite
-    from runner.results.test_report import CaseResult, Report
+    from runner.conversations.suite import Suite
+    from runner.records.test_report import CaseResult, Report
 
 app = new_command()
 
@@ -64,8 +64,8 @@ def test(
     as_json: Json = False,
 ) -> None:
     """Test an agent's replies and tool calls in multi-turn conversations."""
-    from runner.conversation.config.suite import load_suite
-    from runner.results.test_report.saving import check_output, write_output
+    from runner.conversations.report.saving import check_output, write_output
+    from runner.conversations.suite import load_suite
 
     if verbose and quiet:
         raise InputError("--verbose and --quiet contradict each other. Give one.")
@@ -91,10 +91,10 @@ def test(
 
 
 def _run(suite: "Suite") -> "Report":
-    from runner.conversation.console import case_lines, summary_line
-    from runner.conversation.suite_run import run_suite
-    from runner.results.test_report.model import SCRIPTED_NOTICE
-    from runner.results.test_report.saving import save_history
+    from runner.conversations.console import case_lines, summary_line
+    from runner.conversations.report.saving import save_history
+    from runner.conversations.suite_run import run_suite
+    from runner.records.test_report import SCRIPTED_NOTICE
 
     execution, cancel, started = suite.execution, Cancel(), time.monotonic()
     cases = count(len(suite.cases), "test case")

@@ -14,8 +14,8 @@ from runner.authoring.validate.settings import ValidationSettings
 from runner.cli.output import cell, console, table
 from runner.cli.progress import Bar
 from runner.cli.summary import title
-from runner.results.trial import TrialResult
-from runner.text import count
+from runner.common.text import count
+from runner.records.trial import TrialResult
 
 # Words and not ticks, which a log or an ASCII terminal would lose.
 MARKS = {

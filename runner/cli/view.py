@@ -9,7 +9,7 @@ import typer
 
 from runner.cli.options import new_command
 from runner.cli.output import note, warn
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 if TYPE_CHECKING:
     from runner.authoring.review import TaskReview
@@ -33,7 +33,7 @@ def view(
     """Browse jobs, trials, tasks and test reports in a local web app."""
     # A job is many small objects that all stay in use, so the usual frequent collections only slow pages.
     gc.set_threshold(500_000)
-    from runner.results.viewer.server import open_viewer
+    from runner.viewer.server import open_viewer
 
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Name a job, or a folder that holds jobs or reports.")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from runner.bundle.task import Task
 from runner.bundle.templates import requested_variables
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common.errors import InputError
+from runner.common.files import read_text
 
 # Given the names of the variables, says whether to pass them on.
 Consent = Callable[[list[str]], bool]

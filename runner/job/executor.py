@@ -6,7 +6,7 @@ from typing import Protocol
 
 from runner.bundle.task import Task
 from runner.job.settings import JobSettings
-from runner.results.trial import TrialResult
+from runner.records.trial import TrialResult
 from runner.sandbox.backends import open_backend
 from runner.sandbox.protocol import Progress
 from runner.trial.context import Context

@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from runner import limits, paths
 from runner.bundle.contents import NOT_THE_TASK, digest_of, walk
 from runner.bundle.task import Task
-from runner.errors import InputError, MachineError
-from runner.results.store import SPEND
+from runner.common import limits, paths
+from runner.common.errors import InputError, MachineError
+from runner.records.store import SPEND
 
 
 class Purse:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.errors import InputError
-from runner.files import read_json
+from runner.common.errors import InputError
+from runner.common.files import read_json
 from runner.job.selection import select_tasks
 from runner.job.settings import job_settings
 
@@ -53,7 +53,7 @@ def read_job_files(paths: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    from runner.yaml_files import read_yaml
+    from runner.common.yaml_files import read_yaml
 
     document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
     if not isinstance(document, dict):

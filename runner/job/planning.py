@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from runner import limits
 from runner.agents.choose import is_agent_file, make_agent
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Task
-from runner.errors import InputError
+from runner.common import limits
+from runner.common.errors import InputError
 from runner.job.consent import Consent, agreed_variables, runs_solution
 from runner.job.selection import select_tasks
 from runner.job.settings import JobSettings
-from runner.results.job import is_job
-from runner.results.plan import Plan, PlannedTask, Slot
-from runner.results.trial import now
+from runner.records.job import is_job
+from runner.records.plan import Plan, PlannedTask, Slot
+from runner.records.trial import now
 from runner.trial.spec import TrialSpec, default_seed
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.bundle.load import load_task
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.job.consent import Consent, agreed_variables
 from runner.job.planning import Work, check_agents
 from runner.job.settings import JobSettings, job_settings
-from runner.results.job import load_job
-from runner.results.plan import Plan
-from runner.results.trial import now
+from runner.records.job import load_job
+from runner.records.plan import Plan
+from runner.records.trial import now
 
 
 def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> Work:

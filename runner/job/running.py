@@ -7,19 +7,19 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.cancel import Cancel
-from runner.errors import Cancelled, InputError, MachineError, RunnerError
-from runner.files import write_json
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled, InputError, MachineError, RunnerError
+from runner.common.files import write_json
+from runner.common.text import count
 from runner.job.executor import Executor, open_executor
 from runner.job.guards import EditWatch, Purse, check_disk, signature
 from runner.job.planning import Work, new_job_folder
 from runner.job.threads import work_through
-from runner.results import store
-from runner.results.job import Job, read_trials, slot_of
-from runner.results.plan import Slot
-from runner.results.to_harbor import JobTotals
-from runner.results.trial import Fault, StepResult, TrialResult, Usage, now
-from runner.text import count
+from runner.records import store
+from runner.records.job import Job, read_trials, slot_of
+from runner.records.plan import Slot
+from runner.records.to_harbor import JobTotals
+from runner.records.trial import Fault, StepResult, TrialResult, Usage, now
 from runner.trial.run import Hooks
 from runner.trial.secrets import mask_folder
 

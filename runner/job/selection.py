@@ -9,8 +9,8 @@ import tomli
 
 from runner.bundle.load import find_tasks
 from runner.bundle.task import Task
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common.errors import InputError
+from runner.common.files import read_text
 from runner.job.settings import JobSettings
 
 

@@ -19,13 +19,13 @@ from runner.agents.trajectory import FILE_NAME
 from runner.agents.workbench import on_a_thread
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
-from runner.cancel import Cancel
-from runner.errors import InputError, MachineError, RunnerError
+from runner.common.cancel import Cancel
+from runner.common.errors import InputError, MachineError, RunnerError
 from runner.job.consent import agreed_variables, runs_solution
 from runner.job.guards import EditWatch, signature
 from runner.job.settings import agent_specs, job_settings
-from runner.results import store
-from runner.results.trial import TrialResult, step_folder
+from runner.records import store
+from runner.records.trial import TrialResult, step_folder
 from runner.sandbox.backends import open_backend
 from runner.trial.context import Context
 from runner.trial.live import LiveTrial

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runner import limits
 from runner.agents.choose import is_script
 from runner.agents.spec import AgentSpec
-from runner.errors import InputError
+from runner.common import limits
+from runner.common.errors import InputError
 from runner.trial.settings import Positive, TrialSettings
 
 Count = Annotated[int, Field(ge=1)]

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from runner.cancel import Cancel
+from runner.common.cancel import Cancel
 
 Item = TypeVar("Item")
 

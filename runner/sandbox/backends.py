@@ -2,7 +2,7 @@
 
 import os
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.sandbox.protocol import Backend, BackendOptions
 
 NAMES = ("native", "docker")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal, Protocol
 
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member
 
 Progress = Callable[[str], None]

@@ -9,7 +9,7 @@ from typing import Literal
 
 from runner.bundle.config import Artifact
 from runner.bundle.task import Step, Task
-from runner.files import read_json, write_json
+from runner.common.files import read_json, write_json
 from runner.sandbox.archive import Member, emptied, host_file, host_tree
 from runner.sandbox.protocol import Container, Sandbox
 from runner.trial.fetch import Budget, Fetched, fetch

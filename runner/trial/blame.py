@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.bundle.task import Step
+from runner.common.errors import TaskFailure
 from runner.sandbox.protocol import SandboxWrecked
 from runner.trial.artifacts import Collected, Entry
-from runner.trial.failure import TaskFailure
 from runner.trial.fetch import Budget, Fetched, fetch
 from runner.trial.verifier import Verifier
 from runner.trial.workspace import SetupWrecked, Workspace

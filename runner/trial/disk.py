@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runner.errors import MachineError
-from runner.limits import MIB
+from runner.common.errors import MachineError
+from runner.common.limits import MIB
 from runner.sandbox.protocol import StoragePassed
 
 POLL_SECONDS = 0.1

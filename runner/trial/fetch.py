@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Literal
 
-from runner import limits
+from runner.common import limits
 from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Container, SandboxError, SandboxWrecked
 

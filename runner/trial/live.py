@@ -5,15 +5,15 @@ from pathlib import Path
 from runner.agents.choose import make_agent
 from runner.agents.protocol import Agent
 from runner.bundle.task import Step, VerifierMode
-from runner.results.trial import StepResult, Usage, total_usage
+from runner.common.errors import TaskFailure
+from runner.grading.rewards import Verdict
+from runner.grading.scoring import reaches, step_reward
+from runner.records.trial import StepResult, Usage, total_usage
 from runner.sandbox.protocol import Image, SandboxWrecked
 from runner.trial.artifacts import Collected
 from runner.trial.blame import agent_broke_setup, agent_broke_tests, fails
 from runner.trial.context import Context
-from runner.trial.failure import TaskFailure
-from runner.trial.rewards import Verdict
 from runner.trial.run import Hooks, Trial, zero
-from runner.trial.scoring import reaches, step_reward
 from runner.trial.seed_cache import SeedData
 from runner.trial.spec import TrialSpec
 from runner.trial.verifier import Verifier

@@ -9,7 +9,7 @@ from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Abilities, ConnectionHandler
 
 if TYPE_CHECKING:
-    from runner.sandbox.relay import Relay
+    from runner.sandbox.network.relay import Relay
 
 
 class Wiring:
@@ -32,7 +32,8 @@ class Wiring:
         modes = {network.mode for network in (baseline, *phases)}
         if modes == {"no-network"}:
             return
-        from runner.sandbox import host_settings, relay
+        from runner.sandbox.image import host_settings
+        from runner.sandbox.network import relay
 
         # Behind a proxy that re-signs TLS, nothing inside could reach a host without the same trust.
         trust = host_settings.ca_settings()
@@ -48,7 +49,7 @@ class Wiring:
     def env(self, services: Iterable[str] = ()) -> dict[str, str]:
         if self._relay is None:
             return self._trust
-        from runner.sandbox.relay import proxy_env
+        from runner.sandbox.network.relay import proxy_env
 
         return {**self._trust, **proxy_env(services)}
 

@@ -4,12 +4,12 @@ import shutil
 from pathlib import Path
 
 from runner.bundle.task import Step
-from runner.results.trial import StepResult, TrialResult, step_folder
+from runner.common.errors import TaskFailure
+from runner.grading.rewards import Verdict
+from runner.records.trial import StepResult, TrialResult, step_folder
 from runner.sandbox.protocol import Image
 from runner.trial.artifacts import MANIFEST, Collected, wanted
 from runner.trial.context import Context
-from runner.trial.failure import TaskFailure
-from runner.trial.rewards import Verdict
 from runner.trial.run import Hooks, Trial, zero
 from runner.trial.seed_cache import SeedData
 from runner.trial.spec import TrialSpec

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from runner.agents.protocol import KeyRefused, ProviderDown
 from runner.bundle.task import Step
-from runner.cancel import Cancel
-from runner.errors import Cancelled, MachineError, RunnerError
-from runner.results.trial import Fault, StepResult, TrialResult, Usage, now
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled, MachineError, RunnerError, TaskFailure
+from runner.grading import scoring
+from runner.grading.rewards import Verdict
+from runner.records.trial import Fault, StepResult, TrialResult, Usage, now
 from runner.sandbox.protocol import BuildError, Image, SandboxError, SandboxWrecked
-from runner.trial import scoring
 from runner.trial.context import Context
-from runner.trial.failure import TaskFailure
-from runner.trial.rewards import Verdict
 from runner.trial.scope import Scope
 from runner.trial.secrets import mask_trial
 from runner.trial.seed_cache import SeedData

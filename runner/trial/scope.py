@@ -10,14 +10,14 @@ from runner.bundle.config import Healthcheck
 from runner.bundle.contents import list_files
 from runner.bundle.task import Environment, Network, Step
 from runner.bundle.templates import resolve_env
-from runner.cancel import Cancel
-from runner.logs import Log, last_lines
-from runner.results.trial import Phase, Span, now, step_folder
+from runner.common.cancel import Cancel
+from runner.common.errors import TaskFailure
+from runner.common.logs import Log, last_lines
+from runner.common.text import mask
+from runner.records.trial import Phase, Span, now, step_folder
 from runner.sandbox.archive import Member, bundle_files, emptied
 from runner.sandbox.protocol import Command, Container, Exit, Image, Sandbox, SandboxSpec
-from runner.text import mask
 from runner.trial.context import Context
-from runner.trial.failure import TaskFailure
 from runner.trial.images import source_of
 from runner.trial.network import Wiring
 from runner.trial.spec import TrialSpec

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.logs import Masker
-from runner.results.trial import TrialResult
-from runner.text import mask, secret_spellings
+from runner.common.logs import Masker
+from runner.common.text import mask, secret_spellings
+from runner.records.trial import TrialResult
 
 CHUNK = 1 << 20
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner import limits, paths
+from runner.common import limits, paths
 from runner.sandbox.archive import Member
 
 INDEX = "index.json"

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from runner.bundle.task import Network, Step
-from runner.logs import last_lines
+from runner.common.errors import TaskFailure
+from runner.common.logs import last_lines
 from runner.sandbox.archive import Member, emptied, script, script_argv
 from runner.sandbox.protocol import Command, Image
-from runner.trial.failure import TaskFailure
 from runner.trial.fetch import read_tree
 from runner.trial.scope import Scope, folder_contents, how_it_ended, libraries
 from runner.trial.seed_cache import SeedData

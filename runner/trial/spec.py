@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Task
-from runner.results.trial import Status, StepResult, TrialResult
+from runner.records.trial import Status, StepResult, TrialResult
 from runner.trial.settings import TrialSettings
 
 

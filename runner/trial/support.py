@@ -1,8 +1,8 @@
 """Whether a back end can run a task as its author meant, known before anything starts."""
 
-from runner import limits
 from runner.bundle.task import Environment, Task
-from runner.errors import RunnerError
+from runner.common import limits
+from runner.common.errors import RunnerError
 from runner.sandbox.protocol import Abilities, Backend, Resources
 from runner.trial.images import compose_of, environments_of
 from runner.trial.settings import TrialSettings

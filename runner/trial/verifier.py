@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runner import limits
 from runner.bundle.contents import list_files
 from runner.bundle.task import Step
 from runner.bundle.templates import resolve_env
-from runner.logs import last_lines
+from runner.common import limits
+from runner.common.errors import TaskFailure
+from runner.common.logs import last_lines
+from runner.grading.rewards import Verdict, read_verdict
 from runner.sandbox.archive import Member, bundle_files, emptied, script, script_argv
 from runner.sandbox.protocol import Command, Sandbox, SandboxWrecked
 from runner.trial.artifacts import Collected
-from runner.trial.failure import TaskFailure
 from runner.trial.fetch import Budget, fetch, members
 from runner.trial.images import compose_of
-from runner.trial.rewards import Verdict, read_verdict
 from runner.trial.scope import Scope, folder_contents, how_it_ended, is_wrecked, libraries, log_folders
 from runner.trial.seed_cache import SeedData
 from runner.trial.seeds import delivery

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.bundle.task import Step, VerifierMode
-from runner.logs import last_lines
-from runner.results.trial import Usage
+from runner.common.errors import TaskFailure
+from runner.common.logs import last_lines
+from runner.grading.tampering import find_tampering
+from runner.records.trial import Usage
 from runner.sandbox.archive import Member, emptied, host_tree
 from runner.sandbox.protocol import Change, Command, Image, Sandbox, SandboxWrecked
 from runner.trial import artifacts
-from runner.trial.failure import TaskFailure
 from runner.trial.fetch import read_tree
 from runner.trial.images import compose_of
 from runner.trial.scope import LOG_FOLDERS, Scope, folder_contents, how_it_ended, is_wrecked, log_folders
 from runner.trial.seed_cache import SeedData
 from runner.trial.seeds import delivery
-from runner.trial.tampering import find_tampering
 
 HOSTS = "/etc/hosts"
 ENDED_WITH_THE_STEP = (

@@ -13,8 +13,8 @@ from runner.bundle.contents import list_files
 from tests.support.bundles import OFFLINE, write_files, write_task
 from tests.support.cli import runner, runner_json
 from tests.support.model_server import KEY, Drop, Fail, Hang, ModelServer, Say, in_order
-from tests.support.patience import runs_out_when
 from tests.support.trials import check, two_steps, without_bash
+from tests.support.waiting import runs_out_when
 
 ROOT = Path(__file__).parents[2]
 MODELS = ["anthropic/claude-sonnet-4-6", "openai/gpt-4o"]
@@ -188,7 +188,7 @@ def test_running_out_is_graded_and_says_so(attempt, then, options, stop):
 
 def test_running_out_of_time_is_graded_once_the_model_has_answered(attempt, monkeypatch):
     hanging = threading.Event()
-    monkeypatch.setattr(model_module, "Patience", lambda *_: runs_out_when(hanging))
+    monkeypatch.setattr(model_module, "Deadline", lambda *_: runs_out_when(hanging))
     trial, _ = attempt(lambda asked: (hanging.set() or Hang()) if asked.results else SOLVE)
     assert (trial.score, trial.steps[0].stop) == (1, "timeout")
     assert trajectory(trial.dir)["extra"]["stop_reason"] == "timeout"

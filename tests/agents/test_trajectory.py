@@ -5,9 +5,9 @@ import pytest
 from runner.agents.prices import has_price, priced
 from runner.agents.spec import AgentSpec
 from runner.agents.trajectory import Trajectory
-from runner.conversation import messages
-from runner.conversation.messages import ToolCall, read_call
-from runner.results.trial import Usage
+from runner.models import messages
+from runner.models.messages import ToolCall, read_call
+from runner.records.trial import Usage
 
 SECRET = 'sk-"quoted"-é'
 USAGE = Usage(input_tokens=100, cached_tokens=40, output_tokens=10, cost_usd=0.5)

@@ -9,7 +9,7 @@ import yaml
 from runner.authoring.new import new_task
 from runner.authoring.review import review_tasks
 from runner.bundle.load import load_task
-from runner.errors import InputError
+from runner.common.errors import InputError
 from tests.support.cli import runner, runner_json
 
 FLAGSHIP = Path(__file__).parents[2] / "tasks/pf-e2e-change-request"

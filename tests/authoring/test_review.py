@@ -13,7 +13,7 @@ from runner.authoring.review.run import approve
 from runner.authoring.review.shell import commands
 from runner.bundle.load import load_task
 from runner.bundle.reviews import RecordedCheck, record_validation
-from runner.errors import InputError
+from runner.common.errors import InputError
 from tests.authoring.review_gallery import HALF, METRICS, TRAP, base, metrics, record, toml, write_sound
 from tests.support.cli import runner, runner_json
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from runner import paths
 from runner.authoring.validate.settings import CHECKS
 from runner.bundle.load import load_task
 from runner.bundle.reviews import read_reviews
+from runner.common import paths
 
 BUNDLES = sorted(file.parent for file in (paths.bundled() / "tasks").glob("*/task.toml"))
 

@@ -12,7 +12,7 @@ from runner.bundle.config import Config
 from runner.bundle.lines import toml_line
 from runner.bundle.read_config import parse_config, read_config
 from runner.bundle.strict import model_in
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 
 def parse(text):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from runner.bundle.dockerfile import parse_dockerfile, read_dockerfile
 from runner.bundle.dockerfile_words import expand, expand_heredoc, split
 from runner.bundle.load import load_task
-from runner.errors import InputError
+from runner.common.errors import InputError
 from tests.support.bundles import write_task
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from runner import paths
 from runner.bundle.load import find_tasks
+from runner.common import paths
 from tests.support.bundles import write_files, write_task
 
 

@@ -10,7 +10,7 @@ import pytest
 from runner.bundle.load import load_task
 from runner.bundle.notices import BundleError
 from runner.bundle.task import Network
-from runner.errors import InputError
+from runner.common.errors import InputError
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_files, write_task
 
 STEPS = {"instruction.md": None, "steps/a/instruction.md": "First.\n", "steps/b/instruction.md": "Second.\n"}

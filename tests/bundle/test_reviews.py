@@ -2,7 +2,7 @@ import pytest
 
 from runner.bundle.load import load_task
 from runner.bundle.reviews import RecordedCheck, read_reviews, record_approval, record_validation
-from runner.errors import InputError
+from runner.common.errors import InputError
 from tests.support.bundles import write_task
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from runner.bundle.load import load_task
 from runner.bundle.templates import requested_variables, resolve_env, resolve_headers
-from runner.errors import InputError
+from runner.common.errors import InputError
 from tests.support.bundles import write_task
 
 

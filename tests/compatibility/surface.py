@@ -16,10 +16,10 @@ import typer
 
 import runner
 from runner.cli.main import app
-from runner.results.job import load_job
-from runner.results.report import spreadsheet
-from runner.results.report.merge import merge
-from runner.results.report.model import build_report
+from runner.records.job import load_job
+from runner.report import spreadsheet
+from runner.report.merge import merge
+from runner.report.model import build_report
 from tests.compatibility.scenario import play
 from tests.support.bundles import write_files
 

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from runner import InputError, load_job, review
-from runner.results.test_report import load_report
-from runner.results.viewer.render import url
+from runner.records.test_report import load_report
+from runner.viewer.render import url
 from tests.compatibility.surface import SAMPLE_ROOT, copy_suite, released
 from tests.support.cli import runner, runner_json, viewing
 

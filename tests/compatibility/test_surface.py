@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass
 import pytest
 
 import runner
-from runner.results.trial import Fault, StepResult, Usage
+from runner.records.trial import Fault, StepResult, Usage
 from tests.compatibility.surface import released, surface
 
 ATTRIBUTES = {

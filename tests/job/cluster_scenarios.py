@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.results.store import read_trial
+from runner.records.store import read_trial
 from tests.support.bundles import OFFLINE, write_files, write_task
 from tests.support.cli import RUNNER, runner
 from tests.support.model_server import KEY, Fail, Hang, ModelServer, Say

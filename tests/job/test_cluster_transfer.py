@@ -9,7 +9,7 @@ import pytest
 
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
 from runner.job.cluster.packing import job_variables, pack_agent, task_entry, task_files
 from runner.job.cluster.transfer import Piece, Spool, Unpacker, batches, everything_in
 from tests.support.bundles import write_files, write_task

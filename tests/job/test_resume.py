@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from runner.cancel import Cancel
+from runner.common.cancel import Cancel
 from runner.job.planning import plan_job
 from runner.job.running import Watcher, run_job
 from runner.job.settings import job_settings
-from runner.results import store
-from runner.results.job import load_job, slot_of
+from runner.records import store
+from runner.records.job import load_job, slot_of
 from runner.sandbox.native.backend import NativeBackend
 from runner.sandbox.protocol import SandboxError
 from tests.support.bundles import DOCKERFILE, write_task

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.job.job_file import read_job_files
 from runner.job.planning import plan_job
 from runner.job.settings import agent_specs, job_settings, parse_seeds
-from runner.results.plan import Plan, PlannedTask
-from runner.results.trial import now
+from runner.records.plan import Plan, PlannedTask
+from runner.records.trial import now
 from tests.support.bundles import write_task
 
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from textwrap import dedent
 
+from runner.sandbox.image.references import architecture
 from runner.sandbox.protocol import Command, ImageSource, SandboxSpec
-from runner.sandbox.references import architecture
 from tests.support.bundles import BASE, write_files
 from tests.support.sandboxes import tar_of
 

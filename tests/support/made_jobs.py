@@ -4,9 +4,9 @@ import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
-from runner.results import store
-from runner.results.plan import Plan, PlannedTask
-from runner.results.trial import Fault, StepResult, TrialResult
+from runner.records import store
+from runner.records.plan import Plan, PlannedTask
+from runner.records.trial import Fault, StepResult, TrialResult
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 

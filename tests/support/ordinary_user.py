@@ -13,7 +13,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from runner import paths
+from runner.common import paths
 from runner.sandbox.native.launcher import linux
 
 # With `newuidmap` and a range of ids, and without.

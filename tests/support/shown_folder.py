@@ -5,9 +5,9 @@ import json
 from runner.agents.trajectory import Trajectory
 from runner.bundle.load import load_task
 from runner.bundle.reviews import RecordedCheck, record_validation
-from runner.conversation.messages import ToolCall
-from runner.results import test_report
-from runner.results.trial import MetricResult, Span, StepResult, Usage
+from runner.models.messages import ToolCall
+from runner.records import test_report
+from runner.records.trial import MetricResult, Span, StepResult, Usage
 from tests.support.bundles import write_files, write_task
 from tests.support.made_jobs import START, harbor_result, made_trial, write_harbor_job, write_job
 

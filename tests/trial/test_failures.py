@@ -8,7 +8,7 @@ import pytest
 from runner.agents.protocol import Outcome
 from runner.agents.scripts import Nop
 from runner.bundle.load import load_task
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.sandbox import NativeSandbox
 from runner.sandbox.protocol import BuildError

@@ -20,11 +20,11 @@ from runner.agents.spec import AgentSpec
 from runner.agents.trajectory import Trajectory
 from runner.bundle.task import Task
 from runner.bundle.templates import resolve_headers
-from runner.conversation.messages import Stop as ReplyStop
-from runner.conversation.providers import base, find_connection
-from runner.errors import InputError, RunnerError
-from runner.logs import Log, last_lines
-from runner.results.trial import Stop
+from runner.common.errors import InputError, RunnerError
+from runner.common.logs import Log, last_lines
+from runner.models.messages import Stop as ReplyStop
+from runner.models.providers import base, find_connection
+from runner.records.trial import Stop
 from runner.sandbox.archive import Member, emptied
 from runner.sandbox.protocol import Backend, ConnectionHandler, Exit, Image, Progress
 

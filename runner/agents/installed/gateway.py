@@ -17,10 +17,10 @@ from runner.agents.installed.api import MALFORMED
 from runner.agents.installed.ledger import Ledger
 from runner.agents.installed.program import Program
 from runner.agents.installed.upstream import Call, Failure, Upstream
-from runner.cancel import Cancel
-from runner.conversation.providers import base
-from runner.errors import Cancelled
-from runner.sandbox.wire import Peer, hang_up
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled
+from runner.models.providers import base
+from runner.sandbox.network.http import Peer, hang_up
 
 LARGEST_REQUEST = 64 << 20
 # Bounds the memory that one sandbox can tie up, and the calls in flight when a budget runs out.

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runner import paths
 from runner.agents.installed.npm import fetch
 from runner.agents.installed.program import PROGRAM_DIR, Platform, Program
-from runner.files import write_atomic
-from runner.sandbox.locks import exclusive
+from runner.common import paths
+from runner.common.files import write_atomic
+from runner.common.locks import exclusive
 from runner.sandbox.protocol import Backend, BuildError, Command, Image, ImageSource, Progress, SandboxSpec
 
 # Raise it when what goes into the layer changes.

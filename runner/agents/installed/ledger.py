@@ -8,9 +8,9 @@ from runner.agents.installed.upstream import Call, Failure
 from runner.agents.prices import Meter, priced
 from runner.agents.protocol import AgentError
 from runner.agents.spec import AgentSpec
-from runner.conversation.messages import Reply
-from runner.conversation.messages import Stop as ReplyStop
-from runner.results.trial import Stop, Usage
+from runner.models.messages import Reply
+from runner.models.messages import Stop as ReplyStop
+from runner.records.trial import Stop, Usage
 
 
 class Ledger:

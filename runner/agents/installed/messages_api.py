@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from runner.agents.installed.api import Api, Input, Json, objects_in, text_of, web_objection
-from runner.conversation.messages import Reply
-from runner.conversation.providers.replies import anthropic_reply
+from runner.models.messages import Reply
+from runner.models.providers.replies import anthropic_reply
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.
 _LOCAL_TOOL = re.compile(r"custom$|(bash|text_editor|computer|memory)_\d|tool_search_tool_")

@@ -16,10 +16,10 @@ from typing import IO
 
 import httpx
 
-from runner import paths
-from runner.files import read_text
-from runner.sandbox.downloads import DownloadError, download, new_client, shown
-from runner.sandbox.locks import exclusive
+from runner.common import paths
+from runner.common.files import read_text
+from runner.common.locks import exclusive
+from runner.sandbox.image.downloads import DownloadError, download, new_client, shown
 from runner.sandbox.protocol import BuildError, Progress
 
 _SHORT_LISTING = {

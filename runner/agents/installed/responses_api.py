@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 
 from runner.agents.installed.api import Api, Input, Json, objects_in, text_of, web_objection
-from runner.conversation.messages import Reply, Stop, ToolCall, read_call
-from runner.conversation.providers.replies import openai_usage
+from runner.models.messages import Reply, Stop, ToolCall, read_call
+from runner.models.providers.replies import openai_usage
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.
 _LOCAL_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "tool_search")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from runner.agents.installed.api import Input
 from runner.agents.trajectory import Trajectory
-from runner.conversation.messages import Reply
-from runner.results.trial import Usage
+from runner.models.messages import Reply
+from runner.records.trial import Usage
 
 
 @dataclass

@@ -14,11 +14,11 @@ from typing import Any
 import httpx
 
 from runner.agents.installed.api import MALFORMED, Api, Reader
-from runner.cancel import Cancel
-from runner.conversation.providers.base import LONGEST_REQUEST, Connection, ProviderError, Unavailable
-from runner.conversation.providers.failures import name_failure, pause_before_retry
-from runner.sandbox.wire import hang_up
-from runner.text import MASK, mask, secret_spellings
+from runner.common.cancel import Cancel
+from runner.common.text import MASK, mask, secret_spellings
+from runner.models.providers.base import LONGEST_REQUEST, Connection, ProviderError, Unavailable
+from runner.models.providers.failures import name_failure, pause_before_retry
+from runner.sandbox.network.http import hang_up
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 from runner.authoring.export.instance import AGENT, AGENT_ID, HISTORY, Instance
 from runner.authoring.export.writing import as_tar
 from runner.bundle.dockerfile import read_dockerfile
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common.errors import InputError
+from runner.common.files import read_text
 from runner.sandbox.archive import Member, host_tree
-from runner.sandbox.context import context_files
+from runner.sandbox.image.context import context_files
 from runner.sandbox.protocol import ImageSource
 from runner.trial.scope import folder_contents
 from runner.trial.support import is_root

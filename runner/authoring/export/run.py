@@ -14,8 +14,8 @@ from runner.authoring.export.steps import step_files
 from runner.authoring.export.writing import write_members
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
-from runner.cancel import Cancel
-from runner.errors import InputError
+from runner.common.cancel import Cancel
+from runner.common.errors import InputError
 from runner.sandbox.archive import Member, host_file
 from runner.sandbox.backends import open_backend
 from runner.sandbox.protocol import Progress

@@ -13,9 +13,9 @@ from runner.authoring.export.writing import as_tar
 from runner.bundle.contents import list_files
 from runner.bundle.steps import drop_canary
 from runner.bundle.task import Step
-from runner.errors import InputError
-from runner.files import read_text
-from runner.limits import TOLERANCE
+from runner.common.errors import InputError
+from runner.common.files import read_text
+from runner.common.limits import TOLERANCE
 from runner.sandbox.archive import Member, bundle_files, host_tree, script, script_argv
 from runner.trial.scope import folder_contents
 from runner.trial.seeds import delivery

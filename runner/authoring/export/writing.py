@@ -6,7 +6,7 @@ import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.sandbox.archive import Member, packed
 
 # 2000-01-01. With one time for all, two exports of a seed have the same bytes.

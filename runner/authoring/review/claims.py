@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.grading import graders
 from runner.authoring.review.subject import Subject
-from runner.limits import TOLERANCE
+from runner.common.limits import TOLERANCE
 
 # A third cannot be written exactly.
 ROUNDING = 1e-3

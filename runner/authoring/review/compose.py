@@ -10,9 +10,9 @@ from runner.authoring.review.images import is_untagged
 from runner.authoring.review.subject import Subject
 from runner.bundle.lines import yaml_line
 from runner.bundle.notices import split_place
-from runner.errors import InputError
-from runner.files import read_text
-from runner.yaml_files import parse_yaml
+from runner.common.errors import InputError
+from runner.common.files import read_text
+from runner.common.yaml_files import parse_yaml
 
 # The key of a service, the finding's id, its message and its fix.
 _Fault = tuple[str, str, str, str]

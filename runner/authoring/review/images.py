@@ -13,7 +13,7 @@ from runner.bundle import dockerfile_words
 from runner.bundle.contents import list_files
 from runner.bundle.dockerfile import Dockerfile, Instruction
 from runner.bundle.task import Environment
-from runner.sandbox.context import context_files, glob_pattern
+from runner.sandbox.image.context import context_files, glob_pattern
 from runner.sandbox.protocol import ImageSource
 
 _ANSWER_NAME = re.compile(

@@ -6,7 +6,7 @@ from runner.authoring.review.findings import Review, TaskReview
 from runner.authoring.review.questions import QUESTIONS
 from runner.bundle.record import Gate
 from runner.bundle.task import Step, Task
-from runner.markdown import fenced, inline, table
+from runner.common.markdown import fenced, inline, table
 
 
 def to_markdown(review: Review) -> str:

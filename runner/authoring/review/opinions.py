@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from runner.agents.loop import Agent, Conversation, Tool, ToolError
 from runner.agents.model import connect, shared_provider
 from runner.authoring.review.findings import Review
 from runner.authoring.review.questions import QUESTIONS, Opinion
 from runner.bundle.contents import NOT_THE_TASK, walk
 from runner.bundle.task import Task
-from runner.conversation.loop import Agent, Conversation, Tool, ToolError
-from runner.conversation.providers.base import Provider
-from runner.conversation.waiting import Patience
-from runner.errors import InputError
-from runner.files import read_text
-from runner.text import mask
+from runner.common.deadline import Deadline
+from runner.common.errors import InputError
+from runner.common.files import read_text
+from runner.common.text import mask
+from runner.models.providers.base import Provider
 
 MOST_CHARACTERS, LONGEST_FILE, MOST_REQUESTS = 300_000, 40_000, 2 * len(QUESTIONS) + 2
 INSTRUCTIONS = (
@@ -55,7 +55,7 @@ def with_opinions(
 def _ask(provider: Provider, model: str, task: Task) -> dict[str, tuple[Any, str]]:
     answers: dict[str, tuple[Any, str]] = {}
 
-    def answer(given: dict[str, Any], patience: Patience) -> str:
+    def answer(given: dict[str, Any], deadline: Deadline) -> str:
         known = [question.id for question in QUESTIONS]
         if given.get("id") not in known or given.get("answer") not in ("yes", "no", "unsure"):
             raise ToolError(f"id must be one of {', '.join(known)}, and answer yes, no or unsure")

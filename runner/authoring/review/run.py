@@ -24,7 +24,7 @@ from runner.bundle.notices import BundleError, NoBundleError, split_place
 from runner.bundle.record import Waiver
 from runner.bundle.reviews import STATUSES, Reviews, Status, read_reviews, record_approval, reviews_file
 from runner.bundle.task import Task
-from runner.errors import InputError
+from runner.common.errors import InputError
 
 CHECKS = tuple(
     check

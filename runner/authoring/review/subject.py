@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from runner import limits
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.shell import Command, commands
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.dockerfile import Dockerfile, read_dockerfile
 from runner.bundle.lines import toml_line, yaml_line
 from runner.bundle.task import Environment, Task
-from runner.errors import InputError
-from runner.files import decode
+from runner.common import limits
+from runner.common.errors import InputError
+from runner.common.files import decode
 
 _CODE = (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".go", ".rs", ".bat")
 

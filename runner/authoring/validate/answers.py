@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from runner import limits
 from runner.agents.protocol import Assignment, Outcome
 from runner.agents.scripts import Oracle
 from runner.authoring.validate.reading import folder_of
-from runner.results.trial import TrialResult
+from runner.common import limits
+from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Sandbox
 from runner.trial.artifacts import MANIFEST, Collected
 from runner.trial.fetch import members

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.bundle.contents import CACHES, NOT_THE_TASK
 from runner.bundle.task import Task
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
 
 
 def changed_since(tasks: Iterable[Task], ref: str) -> list[Task]:

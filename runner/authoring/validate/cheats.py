@@ -19,8 +19,8 @@ from runner.authoring.validate.reading import bad_ending, credit, printed, shown
 from runner.authoring.validate.results import Check, Problem, concluded
 from runner.authoring.validate.scores import REWARD_NOTHING
 from runner.bundle.task import Task
-from runner.results.trial import TrialResult
-from runner.trial.scoring import reaches
+from runner.grading.scoring import reaches
+from runner.records.trial import TrialResult
 
 SCRIPTS = Path(__file__).with_name("cheat_scripts")
 # Each cheat, and what stops it where the verifier already has a container of its own.

@@ -14,15 +14,15 @@ from runner.authoring.validate.repeat import Repeat
 from runner.authoring.validate.results import Problem, on_seed
 from runner.authoring.validate.settings import ValidationSettings
 from runner.bundle.task import Task
-from runner.cancel import Cancel
-from runner.errors import InputError, MachineError, RunnerError
-from runner.results import store
-from runner.results.trial import TrialResult
+from runner.common.cancel import Cancel
+from runner.common.errors import InputError, MachineError, RunnerError
+from runner.grading.scoring import reaches
+from runner.records import store
+from runner.records.trial import TrialResult
 from runner.trial.context import Context
 from runner.trial.live import LiveTrial
 from runner.trial.replay import Replay
 from runner.trial.run import Hooks, Trial
-from runner.trial.scoring import reaches
 from runner.trial.spec import TrialSpec
 
 Seed = int | None

@@ -7,7 +7,6 @@ from concurrent.futures import wait
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from runner import limits
 from runner.authoring.validate.answers import Answers, answers_of
 from runner.authoring.validate.damage import damaged
 from runner.authoring.validate.lab import Lab, NeedsOracle
@@ -15,11 +14,12 @@ from runner.authoring.validate.reading import credit, folder_of, full_marks, ver
 from runner.authoring.validate.regrade import NOT_SEPARATE
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
 from runner.bundle.task import Task
-from runner.files import write_json
-from runner.results.trial import TrialResult
-from runner.text import count
+from runner.common import limits
+from runner.common.files import write_json
+from runner.common.text import count
+from runner.grading.scoring import reaches
+from runner.records.trial import TrialResult
 from runner.trial.artifacts import MANIFEST, Collected
-from runner.trial.scoring import reaches
 
 MOST_FILES = 8
 MOST_BYTES = 64 * limits.MIB

@@ -3,9 +3,9 @@
 import math
 from pathlib import Path
 
-from runner.logs import last_lines
-from runner.results.trial import StepResult, TrialResult, step_folder
-from runner.trial.scoring import reaches
+from runner.common.logs import last_lines
+from runner.grading.scoring import reaches
+from runner.records.trial import StepResult, TrialResult, step_folder
 
 MOST_REASONS = 8
 ENDINGS = {

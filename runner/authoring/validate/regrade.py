@@ -7,9 +7,9 @@ from dataclasses import replace
 from runner.authoring.validate.lab import Lab, NeedsOracle
 from runner.authoring.validate.reading import shown
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
-from runner.limits import TOLERANCE
-from runner.results.trial import TrialResult
-from runner.text import count
+from runner.common.limits import TOLERANCE
+from runner.common.text import count
+from runner.records.trial import TrialResult
 
 NOT_SEPARATE = "The task is not graded in separate mode, so its saved outputs are not all that is graded."
 # The oracle's outputs are graded again at least this often, however few seeds there are.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from runner.bundle.task import Task
-from runner.results.trial import TrialResult
+from runner.records.trial import TrialResult
 from runner.trial.settings import TrialSettings
 
 

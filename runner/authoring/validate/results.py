@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
 
 if TYPE_CHECKING:
     import pandas

@@ -21,15 +21,15 @@ from runner.bundle.load import find_tasks
 from runner.bundle.notices import NoBundleError
 from runner.bundle.reviews import RecordedCheck, read_reviews, record_validation, reviews_file
 from runner.bundle.task import Task
-from runner.cancel import Cancel
-from runner.errors import InputError, MachineError, RunnerError
-from runner.files import write_json
+from runner.common.cancel import Cancel
+from runner.common.errors import InputError, MachineError, RunnerError
+from runner.common.files import write_json
 from runner.job.consent import Consent, agreed_variables
 from runner.job.executor import LocalExecutor
 from runner.job.planning import new_job_folder
 from runner.job.threads import work_through
-from runner.results import store
-from runner.results.trial import FORMAT, TrialResult
+from runner.records import store
+from runner.records.trial import FORMAT, TrialResult
 
 CHECKERS: dict[str, Callable[[Lab], Check]] = {
     "oracle": check_oracle,

@@ -9,10 +9,10 @@ from runner.authoring.validate.reading import bad_ending, credit, folder_of, ful
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
 from runner.bundle.record import Trap
 from runner.bundle.task import Step
-from runner.results.trial import TrialResult
-from runner.text import count
+from runner.common.text import count
+from runner.grading.scoring import reaches
+from runner.records.trial import TrialResult
 from runner.trial.artifacts import ALWAYS, Collected
-from runner.trial.scoring import reaches
 
 # A solution that needs more of its time than this will fail on a slower machine.
 MOST_OF_TIME = 0.8

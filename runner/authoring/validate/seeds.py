@@ -11,13 +11,13 @@ from runner.authoring.validate.answers import Answers, answers_of, handing_in
 from runner.authoring.validate.lab import Lab, Seed, failed_twice
 from runner.authoring.validate.reading import credit
 from runner.authoring.validate.results import Check, Problem, concluded, on_seed, skipped
-from runner.errors import MachineError, RunnerError
-from runner.results import store
+from runner.common.errors import MachineError, RunnerError
+from runner.common.text import count
+from runner.grading.scoring import reaches
+from runner.records import store
 from runner.sandbox.archive import Member
 from runner.sandbox.protocol import SandboxError
-from runner.text import count
 from runner.trial.scope import Scope
-from runner.trial.scoring import reaches
 from runner.trial.seed_cache import digest_of
 from runner.trial.seeds import generate, seed_data
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.job.settings import JobSettings
 
 CHECKS = ("oracle", "nop", "traps", "cheats", "seeds", "regrade", "mutations")

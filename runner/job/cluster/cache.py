@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from runner import paths
+from runner.common import paths
 from runner.sandbox.native.claims import PREFIX, abandoned
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
 from runner.sandbox.protocol import Progress
 
 PROBE_SECONDS = 5

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.bundle.task import Task
-from runner.errors import Cancelled, InputError, MachineError
+from runner.common.errors import Cancelled, InputError, MachineError
+from runner.common.text import count
 from runner.job.cluster.connection import connect
 from runner.job.cluster.node import Node, NodeLost, Shared
 from runner.job.cluster.packing import job_variables, pack_agent, task_files
@@ -20,9 +21,8 @@ from runner.job.cluster.remote_trial import RemoteTrial
 from runner.job.cluster.transfer import Parcel, Spool
 from runner.job.cluster.worker import Order
 from runner.job.settings import JobSettings
-from runner.results.trial import TrialResult
+from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Progress
-from runner.text import count
 from runner.trial.run import Hooks
 from runner.trial.settings import TrialSettings
 from runner.trial.spec import TrialSpec

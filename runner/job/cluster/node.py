@@ -8,13 +8,13 @@ from typing import Any
 
 from runner import __version__
 from runner.bundle.task import Task
-from runner.errors import MachineError, RunnerError
+from runner.common.errors import MachineError, RunnerError
+from runner.common.text import mask
 from runner.job.cluster.packing import PackedAgent, Variables, task_entry
 from runner.job.cluster.placement import Machine
 from runner.job.cluster.transfer import Parcel, Spool
 from runner.job.cluster.worker import Worker
 from runner.sandbox.protocol import Abilities
-from runner.text import mask
 from runner.trial.settings import TrialSettings
 
 # Ray notices a dead node long before this. It is for a worker that lives and never answers.

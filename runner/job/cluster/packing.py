@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner import limits
 from runner.agents.choose import is_agent_file, is_script, make_agent
 from runner.agents.spec import AgentSpec
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.task import Task
-from runner.errors import InputError
-from runner.files import read_text
+from runner.common import limits
+from runner.common.errors import InputError
+from runner.common.files import read_text
 from runner.job.cluster.transfer import Files, Parcel, Spool
 from runner.trial.secrets import holds
 
@@ -113,8 +113,8 @@ def pack_agent(spec: AgentSpec, spool: Spool, jobs_dir: Path) -> PackedAgent:
 
 def _file_variables(path: Path) -> tuple[Variables, list[str]]:
     """Those that an agent.yaml needs, and the keys among them. Its `.env` goes this way, never as a file."""
-    from runner.conversation.config.environment import NAME, secrets_in
-    from runner.conversation.config.load import load_agent
+    from runner.agents.agent_file.environment import NAME, secrets_in
+    from runner.agents.agent_file.load import load_agent
 
     config = load_agent(path)
     names = {

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from runner import limits
 from runner.bundle.task import Task
-from runner.errors import MachineError
+from runner.common import limits
+from runner.common.errors import MachineError
 from runner.trial.images import environments_of
 from runner.trial.settings import TrialSettings
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.job.cluster.node import Node
 from runner.job.cluster.transfer import Unpacker
 from runner.job.cluster.worker import StopJob
-from runner.results.trial import Fault, StepResult, TrialResult, Usage, now, total_usage
+from runner.records.trial import Fault, StepResult, TrialResult, Usage, now, total_usage
 from runner.sandbox.protocol import Progress
 from runner.trial.run import Hooks
 from runner.trial.spec import TrialSpec

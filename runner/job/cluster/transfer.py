@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 
 # Ray sends up to 100 KiB straight to the receiver. More would go through its object store.
 BATCH_BYTES = 80 << 10

@@ -15,17 +15,18 @@ from queue import Empty, SimpleQueue
 
 from pydantic import PrivateAttr
 
-from runner import __version__, limits
+from runner import __version__
 from runner.agents.choose import is_script, make_agent
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
-from runner.cancel import Cancel
-from runner.errors import InputError, MachineError
+from runner.common import limits
+from runner.common.cancel import Cancel
+from runner.common.errors import InputError, MachineError
 from runner.job.cluster import cache
 from runner.job.cluster.packing import PackedAgent, Variables
 from runner.job.cluster.transfer import Batch, Unpacker, batches, everything_in
-from runner.results.trial import StepResult, TrialResult, Usage
+from runner.records.trial import StepResult, TrialResult, Usage
 from runner.sandbox.backends import open_backend
 from runner.sandbox.native.claims import Claim, abandoned
 from runner.sandbox.protocol import Abilities

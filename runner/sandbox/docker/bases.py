@@ -12,13 +12,13 @@ from typing import Any
 from docker import auth
 from docker.errors import DockerException
 
-from runner.sandbox import stand_in
+from runner.common.locks import exclusive
 from runner.sandbox.docker.engine import FULL_DISK, SLOW, Engine, Refused
 from runner.sandbox.docker.owner import BUILT
 from runner.sandbox.docker.workshop import Workshop
-from runner.sandbox.locks import exclusive
+from runner.sandbox.image import stand_in
+from runner.sandbox.image.references import parse_reference
 from runner.sandbox.protocol import BuildError, Image, Progress, SandboxError
-from runner.sandbox.references import parse_reference
 
 STAND_IN_REPOSITORY = "runner-stand-in"
 _DAMAGE = ("verification failed", "digest mismatch", "unexpected commit digest", "digest did not match")

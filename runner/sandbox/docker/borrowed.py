@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from runner.sandbox.docker.execution import LONGEST_VARIABLE
-from runner.sandbox.host_settings import HostSettings
+from runner.sandbox.image.host_settings import HostSettings
 from runner.sandbox.protocol import BuildError
 
 SECRET = "runner-host"

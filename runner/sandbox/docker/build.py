@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.bundle.dockerfile import Dockerfile, Instruction, read_dockerfile
-from runner.errors import MachineError
-from runner.sandbox.build_arguments import Arguments
-from runner.sandbox.context import ContextFile, content_key, context_files
+from runner.common.errors import MachineError
+from runner.common.locks import exclusive
+from runner.common.text import mask
 from runner.sandbox.docker import borrowed
 from runner.sandbox.docker.bases import Bases, failure_in, find_image
 from runner.sandbox.docker.build_context import write_context
@@ -21,10 +21,10 @@ from runner.sandbox.docker.engine import FULL_DISK, Engine, Refused
 from runner.sandbox.docker.programs import engine_variables, plugin, run_program
 from runner.sandbox.docker.rewrite import TASK_FILES, Plan, Rewriter
 from runner.sandbox.docker.workshop import Workshop
-from runner.sandbox.host_settings import build_settings
-from runner.sandbox.locks import exclusive
+from runner.sandbox.image.build_arguments import Arguments
+from runner.sandbox.image.context import ContextFile, content_key, context_files
+from runner.sandbox.image.host_settings import build_settings
 from runner.sandbox.protocol import BuildError, Image, ImageSource, Progress
-from runner.text import mask
 
 REPOSITORY = "runner-build"
 SHOWN_LINES = 30

@@ -6,9 +6,9 @@ import tarfile
 from collections.abc import Iterable
 from typing import IO
 
-from runner.errors import InputError
-from runner.sandbox.context import ContextFile, glob_pattern
+from runner.common.errors import InputError
 from runner.sandbox.docker.rewrite import TASK_FILES, Plan
+from runner.sandbox.image.context import ContextFile, glob_pattern
 
 
 def write_context(target: IO[bytes], dockerfile: str, plan: Plan, files: list[ContextFile]) -> None:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
+from runner.common.text import mask
 from runner.sandbox import archive
 from runner.sandbox.docker import compose_edits as edits
 from runner.sandbox.docker.build import Builder
@@ -38,7 +39,6 @@ from runner.sandbox.protocol import (
     Resources,
     SandboxError,
 )
-from runner.text import mask
 
 PROJECT = "runner.project"
 _SERVICE = "com.docker.compose.service"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner import limits
+from runner.common import limits
 from runner.sandbox.docker.compose_file import HOST_LOGS, MAIN, Model, in_bundle
 from runner.sandbox.docker.launch import keep_alive
 from runner.sandbox.docker.sandbox import IDLE_COMMAND

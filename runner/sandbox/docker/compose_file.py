@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.errors import InputError, MachineError
-from runner.files import read_text
+from runner.common.errors import InputError, MachineError
+from runner.common.files import read_text
 from runner.sandbox.docker.programs import compose_program, run_program
 from runner.sandbox.protocol import ImageSource, Resources
 

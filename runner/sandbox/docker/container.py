@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import requests
 
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member, packed
 from runner.sandbox.docker.download import tar_in
 from runner.sandbox.docker.engine import SLOW, Refused

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
 from runner.sandbox.docker.backend import DockerBackend
 from runner.sandbox.docker.build import has_buildkit
 from runner.sandbox.protocol import BackendOptions

@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import InputError, MachineError
-from runner.files import read_json
+from runner.common.errors import InputError, MachineError
+from runner.common.files import read_json
 
 DEFAULT_SOCKET = "/var/run/docker.sock"
 PROBE_SECONDS = 5

@@ -16,8 +16,8 @@ import urllib3
 from docker.errors import DockerException
 from docker.utils.json_stream import json_stream
 
-from runner import limits
-from runner.errors import MachineError
+from runner.common import limits
+from runner.common.errors import MachineError
 from runner.sandbox.docker.endpoint import Endpoint, find_endpoint
 from runner.sandbox.docker.ssh import Forward
 from runner.sandbox.docker.stream import CHUNK, Stream, shut_down

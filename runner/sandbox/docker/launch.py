@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from runner import limits
-from runner.errors import MachineError
+from runner.common import limits
+from runner.common.errors import MachineError
 from runner.sandbox.archive import Member
 from runner.sandbox.docker import scripts
 from runner.sandbox.docker.container import IN_THE_WAY

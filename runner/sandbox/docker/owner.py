@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from runner import paths
-from runner.errors import MachineError
+from runner.common import paths
+from runner.common.errors import MachineError
 
 OWNER = "runner.owner"
 HOST = "runner.host"

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 
 from runner.bundle import dockerfile_words as words
 from runner.bundle.dockerfile import Dockerfile, Instruction, Stage
-from runner.sandbox.build_arguments import Arguments
 from runner.sandbox.docker.bases import Stored
 from runner.sandbox.docker.borrowed import Loan
 from runner.sandbox.docker.owner import BUILT
+from runner.sandbox.image.build_arguments import Arguments
+from runner.sandbox.image.references import architecture_in
 from runner.sandbox.protocol import BuildError
-from runner.sandbox.references import architecture_in
 
 # For the classic builder the task's files are in this folder of the context, so that ours can lie beside it.
 TASK_FILES = "task-files"

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import IO, Literal
 
-from runner.errors import RunnerError
-from runner.limits import MIB
+from runner.common.errors import RunnerError
+from runner.common.limits import MIB
 from runner.sandbox.archive import Member
 from runner.sandbox.docker import scripts
 from runner.sandbox.docker.container import BAD_PATH, DockerContainer

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.docker.endpoint import DEFAULT_SOCKET, Endpoint
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
 from runner.sandbox.docker.bases import STAND_IN_REPOSITORY, failure_in
 from runner.sandbox.docker.build import REPOSITORY
 from runner.sandbox.docker.engine import FULL_DISK, SLOW, Engine, Refused
 from runner.sandbox.docker.leftovers import SNAPSHOT
 from runner.sandbox.docker.owner import BUILT, any_alive
+from runner.sandbox.image.stand_in import recipe
 from runner.sandbox.protocol import SandboxError
-from runner.sandbox.stand_in import recipe
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
 from runner.sandbox.docker.engine import Engine, Refused
 from runner.sandbox.docker.leftovers import owned, remove_all
 from runner.sandbox.docker.owner import OWNER, TETHERED, Owner

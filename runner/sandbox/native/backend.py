@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runner.bundle.dockerfile import read_dockerfile
-from runner.cancel import Cancel
-from runner.errors import MachineError, RunnerError
+from runner.common.cancel import Cancel
+from runner.common.errors import MachineError, RunnerError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.builder import Builder

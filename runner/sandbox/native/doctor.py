@@ -5,8 +5,8 @@ import shutil
 import tarfile
 from contextlib import closing
 
-from runner import paths
-from runner.errors import RunnerError
+from runner.common import paths
+from runner.common.errors import RunnerError
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.native.store import home_place
 from runner.sandbox.protocol import Command, Image, Resources, SandboxSpec

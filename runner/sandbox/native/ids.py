@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 
 COUNT = 65536
 # Above the ranges that `useradd` and systemd hand out, so no account shares these ids.

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.native.archives import send_items, tar_blocks, tar_items
 from runner.sandbox.native.launcher.trees import FOLDER, closing
 from runner.sandbox.native.launcher.wire import Failure

@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-from runner import limits
-from runner.errors import MachineError
+from runner.common import limits
+from runner.common.errors import MachineError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.cgroups import Cgroups, Group
 from runner.sandbox.native.keepers import Keepers

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from runner.errors import RunnerError
-from runner.limits import MIB
+from runner.common.errors import RunnerError
+from runner.common.limits import MIB
 from runner.sandbox.archive import Member
 from runner.sandbox.native.archives import BlockReader, member_items, send_items, tar_blocks, tar_items
 from runner.sandbox.native.cgroups import Group

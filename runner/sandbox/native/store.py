@@ -20,8 +20,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from runner import paths, preload
-from runner.errors import MachineError
+from runner.common import paths, preload
+from runner.common.errors import MachineError
 from runner.sandbox.native.claims import Claim
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire

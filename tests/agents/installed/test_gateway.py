@@ -14,8 +14,8 @@ from runner.agents.installed.transcript import Transcript
 from runner.agents.protocol import AgentError, KeyRefused, ProviderDown
 from runner.agents.spec import AgentSpec
 from runner.agents.trajectory import Trajectory
-from runner.cancel import Cancel
-from runner.conversation.providers.base import Connection
+from runner.common.cancel import Cancel
+from runner.models.providers.base import Connection
 from tests.support.model_server import KEY, Drop, Fail, Hang, ModelServer, Raw, Say, in_order
 from tests.support.responses_server import ResponsesServer
 from tests.support.web import Handler, listening, serving

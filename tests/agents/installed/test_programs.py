@@ -14,7 +14,7 @@ import pytest
 from runner.agents.installed import PROGRAMS, installed_agent
 from runner.agents.installed.npm import registry_for
 from runner.agents.spec import AgentSpec
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.sandbox.protocol import BuildError
 from tests.support import mcp_server
 from tests.support.bundles import OFFLINE, TRIVIAL, write_task

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
 from runner.sandbox.docker.compose import check, main_source
 from runner.sandbox.docker.programs import compose_program
 from runner.sandbox.protocol import BackendOptions

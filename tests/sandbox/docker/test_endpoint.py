@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.docker.doctor import examine
 from runner.sandbox.docker.endpoint import engine_answers, find_endpoint
 from runner.sandbox.protocol import SandboxSpec

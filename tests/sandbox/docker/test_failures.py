@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 
-from runner.errors import MachineError
+from runner.common.errors import MachineError
 from runner.sandbox.archive import emptied
 from runner.sandbox.protocol import (
     BuildError,

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from runner.errors import InputError, MachineError
+from runner.common.errors import InputError, MachineError
 from runner.sandbox.archive import Member
 from runner.sandbox.docker import store
 from runner.sandbox.protocol import BuildError, ImageSource, Resources, SandboxError, SandboxSpec

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from runner.sandbox import stand_in
-from runner.sandbox.locks import exclusive
+from runner.common.locks import exclusive
+from runner.sandbox.image import stand_in
 from runner.sandbox.native.images.store import IMAGE_ID, StoredImage, layer_name, stand_in_image
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, Sandbox

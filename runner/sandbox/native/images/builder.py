@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 
 from runner.bundle import dockerfile_words as words
 from runner.bundle.dockerfile import Dockerfile, Instruction, parse_dockerfile
-from runner.sandbox.build_arguments import Arguments
-from runner.sandbox.context import context_files
+from runner.sandbox.image.build_arguments import Arguments
+from runner.sandbox.image.context import context_files
+from runner.sandbox.image.references import architecture, architecture_in
 from runner.sandbox.native.images import copying, running
 from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.sources import Context, clean
 from runner.sandbox.native.images.store import StoredImage, layer_name
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, ImageSource, SandboxWrecked
-from runner.sandbox.references import architecture, architecture_in
 
 _GIT = re.compile(r"git@|git://|ssh://|https?://.*\.git(#.*)?$")
 

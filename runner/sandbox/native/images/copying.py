@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from runner.sandbox.context import content_key, glob_pattern
+from runner.sandbox.image.context import content_key, glob_pattern
 from runner.sandbox.native.images import sources
 from runner.sandbox.native.images.sources import Context, Source, clean, look, renamed, resolve
 from runner.sandbox.native.images.store import StoredImage, layer_name

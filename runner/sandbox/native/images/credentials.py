@@ -4,10 +4,10 @@ import base64
 import json
 import subprocess
 
-from runner.errors import InputError
-from runner.files import read_json
+from runner.common.errors import InputError
+from runner.common.files import read_json
 from runner.sandbox.docker.endpoint import config_folder
-from runner.sandbox.references import HUB
+from runner.sandbox.image.references import HUB
 
 _HUB_KEY = "https://index.docker.io/v1/"
 # In place of a user's name, this says that the password is a token to trade for another.

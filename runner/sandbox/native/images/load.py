@@ -10,7 +10,7 @@ from typing import IO
 
 from pydantic import BaseModel, RootModel
 
-from runner.errors import InputError
+from runner.common.errors import InputError
 from runner.sandbox.native.images import oci
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError

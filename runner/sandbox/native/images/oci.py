@@ -11,12 +11,12 @@ from typing import IO, Annotated, TypeVar
 import zstandard
 from pydantic import BaseModel, Field, ValidationError
 
-from runner.errors import RunnerError
+from runner.common.errors import RunnerError
+from runner.sandbox.image.references import architecture
+from runner.sandbox.image.stand_in import CorruptImage
 from runner.sandbox.native.images.store import DEFAULT_PATH, StoredImage, layer_name
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, SandboxError
-from runner.sandbox.references import architecture
-from runner.sandbox.stand_in import CorruptImage
 
 # The most that a manifest or a configuration may weigh.
 DOCUMENT_BYTES = 8 << 20

@@ -5,16 +5,16 @@ import io
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from runner.cancel import Cancel
-from runner.sandbox.downloads import DownloadError, new_client
-from runner.sandbox.locks import exclusive
+from runner.common.cancel import Cancel
+from runner.common.locks import exclusive
+from runner.sandbox.image.downloads import DownloadError, new_client
+from runner.sandbox.image.references import Reference, parse_reference
+from runner.sandbox.image.stand_in import CorruptImage
 from runner.sandbox.native.images import oci
 from runner.sandbox.native.images.registry import Registry
 from runner.sandbox.native.images.store import StoredImage, layer_name
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError
-from runner.sandbox.references import Reference, parse_reference
-from runner.sandbox.stand_in import CorruptImage
 
 _AT_ONCE = 3
 _SECONDS_BETWEEN_REPORTS = 3

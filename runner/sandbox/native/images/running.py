@@ -4,11 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 
 from runner.bundle.dockerfile import Instruction
-from runner.sandbox.host_settings import build_settings
+from runner.common.text import mask, printable
+from runner.sandbox.image.host_settings import build_settings
 from runner.sandbox.native.images.store import StoredImage
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, Command, Progress
-from runner.text import mask, printable
 
 _PROGRAM = "/etc/runner-heredoc"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
-from runner.sandbox.context import ContextFile, glob_pattern
+from runner.sandbox.image.context import ContextFile, glob_pattern
 from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, Container
 
@@ -185,7 +185,7 @@ def from_text(name: str, text: str) -> Source:
 
 
 def from_url(work: Work, url: str, checksum: str | None, stack: ExitStack) -> Source:
-    from runner.sandbox.downloads import DownloadError, digest_of, download, new_client
+    from runner.sandbox.image.downloads import DownloadError, digest_of, download, new_client
 
     file = stack.enter_context(work.spool())
     try:

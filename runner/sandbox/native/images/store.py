@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from runner import paths
-from runner.errors import MachineError
-from runner.files import write_json
-from runner.sandbox import locks, stand_in
+from runner.common import locks, paths
+from runner.common.errors import MachineError
+from runner.common.files import write_json
+from runner.sandbox.image import stand_in
+from runner.sandbox.image.references import parse_reference
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.protocol import Image
-from runner.sandbox.references import parse_reference
 
 FORMAT = 1
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

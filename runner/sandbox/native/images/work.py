@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Literal
 
-from runner.cancel import Cancel
-from runner.sandbox.locks import exclusive
+from runner.common.cancel import Cancel
+from runner.common.locks import exclusive
 from runner.sandbox.native.images.store import Store, StoredImage
 from runner.sandbox.native.runtime import NativeSandbox
 from runner.sandbox.protocol import BuildError, Progress, SandboxSpec

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 import zstandard
 
-from runner.errors import Cancelled, MachineError
+from runner.common.errors import Cancelled, MachineError
 from runner.sandbox.backends import open_backend
 from runner.sandbox.native.images.copying import changed_mode
 from runner.sandbox.protocol import BackendOptions, BuildError, Compose, ImageSource, SandboxSpec

@@ -16,9 +16,9 @@ import httpx
 import pytest
 import zstandard
 
-from runner.sandbox import downloads
+from runner.sandbox.image import downloads
+from runner.sandbox.image.references import architecture
 from runner.sandbox.protocol import BuildError, ImageSource
-from runner.sandbox.references import architecture
 from tests.support.bundles import write_files
 from tests.support.images import Handmade, build, descriptor, digest, fresh_layer, fresh_name, tree
 from tests.support.needs import missing

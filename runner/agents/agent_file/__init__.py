@@ -1,0 +1,1 @@
+"""An agent described in `agent.yaml`: its keys, its variables and its tools."""

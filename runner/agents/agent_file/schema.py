@@ -1,0 +1,180 @@
+"""The parts of `agent.yaml` that describe the agent."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from runner.agents.agent_file.function_tools import FunctionTool, find_tool
+from runner.agents.agent_file.problems import Integer, Loading, Number, Problem, Strict, Text
+
+MODEL_ALIASES = ("sonnet", "opus", "haiku")
+
+
+class Model(Strict):
+    provider: Literal["anthropic", "openai", "ollama"]
+    name: Text
+    temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
+    top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
+    max_tokens: Annotated[Integer, Field(gt=0)] | None = None
+    endpoint: str | None = Field(None, repr=False)
+    api_key: str | None = Field(None, repr=False)
+    auth_provider: Literal["api_key", "custom", "oauth_token", "bedrock", "vertex", "foundry"] | None = None
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+        if data.get("provider") in ("azure_openai", "google"):
+            yield ("provider",), f"'{data['provider']}' is not supported. Use anthropic, openai or ollama"
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return self.model_dump(include={"temperature", "top_p", "max_tokens"}, exclude_none=True)
+
+
+class Instructions(Strict):
+    derived = ("text",)
+
+    inline: Text | None = None
+    file: Text | None = None
+    text: str = ""
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+        if ("inline" in data) == ("file" in data):
+            yield (), "give exactly one of 'inline' and 'file'"
+        elif isinstance(data.get("inline"), str):
+            data["text"] = data["inline"]
+        elif isinstance(data.get("file"), str):
+            try:
+                data["text"] = context.read(data["file"])
+                if not data["text"].strip():
+                    yield ("file",), f"{data['file']} is blank"
+            except ValueError as error:
+                yield ("file",), str(error)
+
+
+def _tool_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_]+", name):
+        raise ValueError("may hold only letters, digits and _")
+    return name
+
+
+class ToolEntry(Strict):
+    derived = ("loaded",)
+    unsupported = ("parameters", "defer_loading")
+
+    name: Annotated[str, AfterValidator(_tool_name)]
+    type: Literal["function"] = "function"
+    description: str | None = None
+    file: Text | None = None
+    function: Text | None = None
+    loaded: FunctionTool | None = None
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+        given = [data.get(key) for key in ("function", "file", "description")]
+        if isinstance(data.get("name"), str) and all(isinstance(value, str | None) for value in given):
+            try:
+                data["loaded"] = find_tool(context.code, data["name"], *given)
+            except ValueError as error:
+                yield (), str(error)
+
+
+class Subagent(Strict):
+    description: str = ""
+    prompt: str = ""
+    # Read into `prompt` at load, and None from then on.
+    prompt_file: str | None = None
+    tools: list[Text] | None = None
+    model: Literal["sonnet", "opus", "haiku", "inherit"] | None = None
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+        if not str(data.get("description", "")).strip():
+            yield ("description",), "subagent requires description"
+        if "prompt" in data and "prompt_file" in data:
+            yield (), "prompt and prompt_file are mutually exclusive"
+        elif "prompt" not in data and "prompt_file" not in data:
+            yield (), "subagent requires either prompt or prompt_file"
+        else:
+            try:
+                if "prompt_file" in data:
+                    data["prompt"] = context.read(str(data.pop("prompt_file")), "prompt_file not found")
+                if not str(data["prompt"]).strip():
+                    yield ("prompt",), "subagent prompt must be non-empty"
+            except ValueError as error:
+                yield ("prompt_file",), str(error)
+        if data.get("model", "inherit") not in (*MODEL_ALIASES, "inherit"):
+            yield ("model",), "model must be one of sonnet, opus, haiku, inherit"
+
+
+class Thinking(Strict):
+    enabled: bool = False
+    budget_tokens: Annotated[Integer, Field(ge=1000, le=100_000)] = 10_000
+
+
+class Claude(Strict):
+    unsupported = ("bash", "file_system", "working_directory", "hooks", "setting_sources")
+
+    agents: dict[Text, Subagent] = Field(default_factory=dict)
+    backend: Literal["auto", "api", "sdk"] = "auto"
+    max_turns: Annotated[Integer, Field(ge=1)] = 20
+    web_search: bool = False
+    allowed_tools: list[Text] = Field(default_factory=list)
+    disallowed_tools: list[Text] = Field(default_factory=list)
+    fallback_model: Text | None = None
+    max_budget_usd: Annotated[Number, Field(gt=0)] | None = None
+    effort: Literal["low", "medium", "high", "max"] | None = None
+    extended_thinking: Thinking | None = None
+    permission_mode: Literal["manual", "acceptEdits", "acceptAll"] = "manual"
+    i_understand_this_is_unsafe: bool = Field(False, validate_default=True)
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if key != "subagents":
+            return super().explain_unknown(key)
+        return (
+            "claude.subagents is no longer supported; remove this block. Subagent forwarding is gated solely "
+            "by the presence of claude.agents. To cap runner-side test concurrency, set "
+            "execution.parallel_test_cases instead."
+        )
+
+    @field_validator("i_understand_this_is_unsafe")
+    @classmethod
+    def _consent(cls, given: bool, info: Any) -> bool:
+        if info.data.get("permission_mode") == "acceptAll" and not given:
+            raise ValueError(
+                "must be true: permission_mode acceptAll lets the model run anything on this machine"
+            )
+        return given
+
+    @property
+    def thinking(self) -> dict[str, Any] | None:
+        """As both the API and the Agent SDK take it."""
+        if self.extended_thinking and self.extended_thinking.enabled:
+            return {"type": "enabled", "budget_tokens": self.extended_thinking.budget_tokens}
+        return None
+
+
+class Top(Strict):
+    """The top level. Its sections are validated one by one, so that a fault in one hides none in another."""
+
+    unsupported = ("observability", "deployment", "response_format", "embedding_provider")
+
+    name: Text
+    description: str | None = None
+    author: str | None = None
+    model: Any
+    instructions: Any
+    tools: list[Any] = Field(default_factory=list)
+    claude: Any = None
+    evaluations: Any = None
+    execution: Any = None
+    test_cases: list[Any] | None = None
+    test_cases_file: Text | None = None
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+        if "test_cases" in data and "test_cases_file" in data:
+            yield (), "Cannot specify both 'test_cases' and 'test_cases_file'"

@@ -1,0 +1,100 @@
+"""A configuration file as plain data: YAML's guesses about text undone, and `${VAR}` expanded."""
+
+import datetime
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.agents.agent_file.environment import NAME
+from runner.agents.agent_file.problems import Problem, Where
+from runner.common import limits
+from runner.common.files import parse_json, read_text
+from runner.common.yaml_files import Loader, parse_yaml
+
+_VARIABLE = re.compile(rf"\$\$\{{|\$\{{({NAME})\}}")
+# YAML 1.1 reads 010 as 8, and 12:30 as 750.
+_OTHER_BASE = re.compile(r"[-+]?0[0-9_]+|.*:.*")
+# YAML 1.1 reads 1e-6 as text.
+_EXPONENT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}")
+_TEXT_KEYS = {
+    "ground_truth",
+    "input",
+    "name",
+    "description",
+    "author",
+    "turn_program",
+    "api_key",
+    "reply",
+    "case",
+}
+_FREE_FORM_KEYS = {"args", "turn_config", "document"}
+_MERGER = yaml.constructor.SafeConstructor()
+
+
+@dataclass
+class Source:
+    data: Any = None
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_source(
+    path: Path, environment: Mapping[str, str], limit: limits.Limit = limits.FILE_BYTES
+) -> Source:
+    text = read_text(path, limit)
+    source = Source()
+
+    def expand(value: str, where: Where) -> str:
+        def replace(match: re.Match[str]) -> str:
+            if match[1] and match[1] not in environment:
+                source.problems.append((where, f"Environment variable '{match[1]}' not found"))
+            return environment.get(match[1], match[0]) if match[1] else "${"
+
+        return _VARIABLE.sub(replace, value) if "${" in value and "document" not in where else value
+
+    def merge(typed: Any, written: Any, where: Where) -> Any:
+        if isinstance(typed, dict) and len(typed) == len(written):
+            pairs = zip(written.items(), typed.values(), strict=True)
+            return {str(key): merge(value, raw, (*where, str(key))) for (key, raw), value in pairs}
+        if isinstance(typed, list):
+            return [merge(value, written[index], (*where, index)) for index, value in enumerate(typed)]
+        if isinstance(typed, dict | set | bytes | tuple):
+            source.problems.append((where, "must be plain data with distinct keys. Put quotes round text"))
+            return None
+        if isinstance(typed, str):
+            argument = "args" in where and where[-1] not in ("fuzzy", "regex")
+            return written if argument and isinstance(written, float) else expand(typed, where)
+        return written if _meant_as_text(typed, written, where) else typed
+
+    if path.suffix.lower() == ".json":
+        source.data = merge(parse_json(text, path), json.loads(text, parse_float=str, parse_int=str), ())
+    else:
+        source.data = merge(parse_yaml(text, path, limit), _as_written(yaml.compose(text, Loader)), ())
+    return source
+
+
+def _as_written(node: yaml.Node | None) -> Any:
+    """The same document with every scalar left as text, except the numbers that YAML took for text."""
+    if isinstance(node, yaml.MappingNode):
+        _MERGER.flatten_mapping(node)
+        return {key.value: _as_written(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_written(child) for child in node.value]
+    if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":str") and not node.style:
+        return float(node.value) if _EXPONENT.fullmatch(node.value) else node.value
+    return node and node.value
+
+
+def _meant_as_text(typed: object, written: object, where: Where) -> bool:
+    if typed is None:
+        # A `ground_truth:` that was never filled in is refused as blank. A `null` was written on purpose.
+        return written == "" and where[-1:] == ("ground_truth",) and _FREE_FORM_KEYS.isdisjoint(where)
+    if not isinstance(written, str):
+        return False
+    if isinstance(typed, datetime.date) or _OTHER_BASE.fullmatch(written):
+        return True
+    return bool(where) and where[-1] in _TEXT_KEYS and _FREE_FORM_KEYS.isdisjoint(where)

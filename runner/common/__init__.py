@@ -1,0 +1,1 @@
+"""Errors, limits, cancelling, deadlines, locks, masking, and safe readers and writers."""

@@ -1,0 +1,33 @@
+"""Failures that we expect. Each message names the cause and the fix, and is shown with no traceback."""
+
+
+class RunnerError(Exception):
+    """The base of every expected failure."""
+
+    exit_code = 1
+
+
+class InputError(RunnerError):
+    """An option or a user's file is wrong."""
+
+    exit_code = 2
+
+
+class MachineError(RunnerError):
+    """This machine cannot do what was asked."""
+
+    exit_code = 3
+
+
+class Cancelled(RunnerError):
+    """The work was stopped from outside before it finished."""
+
+    exit_code = 130
+
+
+class TaskFailure(RunnerError):
+    """One of a task's own parts failed. The trial has no score, and is not tried again."""
+
+    def __init__(self, kind: str, cause: str, output: str = "") -> None:
+        super().__init__(f"{cause} Its last output:\n{output}" if output else cause)
+        self.kind = kind

@@ -1,1 +1,0 @@
-"""Conversational agents: providers, the tool loop and `runner test`."""

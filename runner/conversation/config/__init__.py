@@ -1,1 +1,0 @@
-"""`agent.yaml` and its test cases, read into typed objects."""

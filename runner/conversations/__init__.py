@@ -1,0 +1,1 @@
+"""`runner test`: cases, matchers, metrics and their report."""

@@ -1,0 +1,47 @@
+"""Checks that load, but cannot mean what their author thinks. Most would let a wrong reply pass."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from runner.conversations.cases import Case, Metric, Turn, inherit, metrics_for
+from runner.conversations.metrics import doubt_about
+
+
+def find_doubts(defaults: Sequence[Metric], cases: Sequence[Case]) -> list[str]:
+    """One line for each kind, with the first place where it occurs."""
+    first: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for number, case in enumerate(cases):
+        for index, turn in enumerate(case.all_turns):
+            for doubt in (*_about_turn(defaults, case, turn), *_replaced_graders(defaults, case, turn)):
+                first.setdefault(doubt, f"{case.name or f'test_cases[{number}]'}, turn {index}")
+                counts[doubt] += 1
+    more = {doubt: f" and {number - 1:,} more" if number > 1 else "" for doubt, number in counts.items()}
+    return [f"{place}{more[doubt]}: {doubt}" for doubt, place in first.items()]
+
+
+def _about_turn(defaults: Sequence[Metric], case: Case, turn: Turn) -> Iterator[str]:
+    if turn.expected_tools == []:
+        yield "an empty expected_tools checks nothing. To forbid calls, use a code grader"
+    if turn.ground_truth is None:
+        # An inherited metric is meant for other turns, but one written for this turn alone is not.
+        for metric in inherit(turn.evaluations if case.turns else case.evaluations):
+            if metric.type == "standard":
+                yield f"there is no ground_truth, so '{metric.name}' does not run"
+    elif metrics := metrics_for(defaults, case, turn):
+        yield from filter(None, (doubt_about(metric, turn.ground_truth) for metric in metrics))
+    else:
+        yield "no metric checks ground_truth, so any reply passes"
+
+
+def _replaced_graders(defaults: Sequence[Metric], case: Case, turn: Turn) -> Iterator[str]:
+    """A grader is named after its function, so two modules that each have a `grade` collide."""
+    for inherited, own in (
+        (defaults, case.evaluations),
+        (inherit(defaults, case.evaluations), turn.evaluations),
+    ):
+        for new in own or ():
+            for old in inherited:
+                by_chance = all(str(metric.grader).endswith(f":{new.name}") for metric in (old, new))
+                if by_chance and old.name == new.name and old.grader != new.grader:
+                    yield f"{new.grader} replaces {old.grader}. To run both, give one another 'name'"

@@ -1,0 +1,56 @@
+"""Writing a report to the files that were asked for, and to the agent's own history."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from runner.common.errors import InputError, MachineError
+from runner.common.files import write_atomic
+from runner.conversations.report.junit import to_junit
+from runner.conversations.report.markdown import to_markdown
+from runner.records.test_report import Report
+
+_FORMATS = {".md": "markdown", ".markdown": "markdown", ".xml": "junit"}
+
+
+def render(report: Report, form: str) -> str:
+    if form == "json":
+        return json.dumps(report.document(), indent=2, allow_nan=False) + "\n"
+    return to_markdown(report) if form == "markdown" else to_junit(report)
+
+
+def check_output(path: Path, sources: Sequence[Path]) -> None:
+    """Find out before the run is paid for. `sources` are the files that it reads."""
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise InputError(f"--output would overwrite {path}, which this run reads. Choose another file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MachineError(f"{path} cannot be written: {error.strerror}. Choose another --output.") from None
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise MachineError(
+            f"{path} cannot be written: it is a folder, or read-only. Choose another --output."
+        )
+
+
+def write_output(report: Report, path: Path, form: str | None) -> None:
+    text = render(report, form or _FORMATS.get(path.suffix.lower(), "json"))
+    try:
+        # Not by renaming, since the path may be a pipe or /dev/stdout.
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise MachineError(f"{path} cannot be written: {error.strerror}. Choose another --output.") from None
+
+
+def save_history(report: Report) -> list[Path]:
+    slug = re.sub(r"[\W_]+", "-", report.agent_name.lower())[:60].strip("-") or "agent"
+    folder = Path(report.agent_config_path).parent / "results" / slug
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = datetime.fromisoformat(report.timestamp).strftime("%Y-%m-%dT%H-%M-%S-%f")[:-3]
+    paths = {"json": folder / f"{stem}.json", "markdown": folder / f"{stem}.md"}
+    for form, path in paths.items():
+        write_atomic(path, render(report, form))
+    return list(paths.values())

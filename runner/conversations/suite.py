@@ -1,0 +1,131 @@
+"""Loading everything that `runner test` needs, and checking all that can be checked without a model."""
+
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.agents.agent_file.load import AgentConfig, AgentFile
+from runner.agents.agent_file.problems import Problem, describe
+from runner.agents.agent_file.source import read_source
+from runner.common import limits
+from runner.common.errors import InputError
+from runner.common.text import mask
+from runner.conversations.cases import Case, Evaluations, Execution, Metric, Turn, metrics_for
+from runner.conversations.doubts import find_doubts
+from runner.conversations.route import Route, choose_route
+from runner.conversations.scripted import Script, read_script
+
+_VARIABLES = {"parallel_test_cases": "RUNNER_PARALLEL_TEST_CASES", "llm_timeout": "RUNNER_LLM_TIMEOUT"}
+
+
+@dataclass(frozen=True)
+class Suite:
+    config: AgentConfig
+    cases: Sequence[Case]
+    metrics: Sequence[Metric]
+    execution: Execution
+    route: Route
+    script: Script | None
+    # agent.yaml, the case file and the script.
+    sources: Sequence[Path]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [mask(warning, self.config.secrets) for warning in self.config.warnings]
+
+    def metrics_for(self, case: Case, turn: Turn) -> list[Metric]:
+        return metrics_for(self.metrics, case, turn)
+
+
+def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path | None = None) -> Suite:
+    """`flags` are `execution` values from the command line. The `.env` files join `os.environ`."""
+    file = AgentFile(path, testing=True)
+    evaluations = file.section(Evaluations, "evaluations")
+    execution = _read_execution(file, flags or {})
+    route: Route = "scripted"
+    if script is None and file.model and file.claude:
+        route = choose_route(file.model, file.claude, file.environment, file.context)
+    replies = None if script is None else read_script(script, file.environment, file.context)
+    with _collector_paused():
+        cases = _read_cases(file)
+    config, case_file = file.finish(), file.data.get("test_cases_file")
+    sources = [
+        source for source in (config.path, case_file and config.path.parent / case_file, script) if source
+    ]
+    metrics = evaluations.metrics if evaluations else []
+    config.warnings.extend(find_doubts(metrics, cases))
+    return Suite(config, cases, metrics, execution, route, replies, sources)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Collecting while a large file's objects pile up takes much of the time, and frees nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _read_execution(file: AgentFile, flags: Mapping[str, Any]) -> Execution:
+    written = file.section(Execution, "execution", {})
+    values = written.model_dump(exclude_unset=True) if written else {}
+    for key, value in flags.items():
+        if value is not None and file.context.validate(Execution, {key: value}, label="the command line: "):
+            values[key] = value
+    for key, variable in _VARIABLES.items():
+        text = file.environment.get(variable, "").strip()
+        if (
+            key not in values
+            and text
+            and file.context.validate(Execution, {key: text}, label=f"{variable}: ")
+        ):
+            values[key] = text
+    return Execution.model_validate(values, context=file.context)
+
+
+def _read_cases(file: AgentFile) -> list[Case]:
+    context, name = file.context, file.data.get("test_cases_file")
+    entries, problems, source = file.data.get("test_cases"), file.case_problems, ""
+    if isinstance(name, str) and name.strip():
+        try:
+            entries, problems = _read_case_file(context.folder / name, file.environment)
+        except InputError as error:
+            context.errors.append(str(error))
+            return []
+        source = f"{name}: "
+    if not entries or not isinstance(entries, list):
+        context.errors.append(
+            "there are no test cases. List them under 'test_cases', or in 'test_cases_file'"
+        )
+        return []
+
+    def label(index: Any) -> str:
+        name = entries[index].get("name") if isinstance(entries[index], dict) else None
+        return f"{source}case '{name}': " if name else source
+
+    context.errors += [label(where[0]) + describe(("test_cases", *where), cause) for where, cause in problems]
+    cases = [
+        context.validate(Case, entry, ("test_cases", index), label(index))
+        for index, entry in enumerate(entries)
+    ]
+    return [case for case in cases if case]
+
+
+def _read_case_file(path: Path, environment: Mapping[str, str]) -> tuple[list[Any], list[Problem]]:
+    if not path.exists():
+        raise InputError(f"test_cases_file not found at {path}")
+    source = read_source(path, environment, limits.CASE_FILE_BYTES)
+    entries, problems = source.data, source.problems
+    if isinstance(entries, dict) and "test_cases" in entries:
+        if others := [key for key in entries if key != "test_cases"]:
+            raise InputError(f"{path}: unknown key '{others[0]}'. This file holds only 'test_cases'")
+        entries, problems = entries["test_cases"], [(where[1:], cause) for where, cause in problems]
+    if not isinstance(entries, list):
+        raise InputError(f"{path} must hold a list of test cases, bare or under 'test_cases'")
+    return entries, problems

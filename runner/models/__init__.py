@@ -1,0 +1,1 @@
+"""Talking to a model: providers, their failures, and prices."""

@@ -1,0 +1,54 @@
+"""Reading the vendors' replies, for the providers and for the gateway, which must not load their SDKs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runner.models.messages import Reply, Stop, Usage, read_call
+
+ANTHROPIC_STOPS = {
+    "max_tokens": Stop.TOKEN_LIMIT,
+    "refusal": Stop.REFUSAL,
+    "model_context_window_exceeded": Stop.CONTEXT,
+}
+
+
+def anthropic_reply(message: Mapping[str, Any], call_kinds: tuple[str, ...] = ("tool_use",)) -> Reply:
+    """From a whole message of the Messages API. `call_kinds` are the blocks that count as calls."""
+    blocks = message["content"]
+    return Reply(
+        text="".join(block["text"] for block in blocks if block["type"] == "text"),
+        calls=tuple(
+            read_call(block["id"], block["name"], block.get("input"))
+            for block in blocks
+            if block["type"] in call_kinds
+        ),
+        stop=ANTHROPIC_STOPS.get(message.get("stop_reason", ""), Stop.FINISHED),
+        usage=_anthropic_usage(message.get("usage")),
+        model=message.get("model") or "",
+        reasoning="\n".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
+        original=blocks,
+    )
+
+
+def _anthropic_usage(usage: Mapping[str, Any] | None) -> Usage | None:
+    if not usage:
+        return None
+    fresh, output, read, written = (
+        int(usage.get(f"{kind}_tokens") or 0)
+        for kind in ("input", "output", "cache_read_input", "cache_creation_input")
+    )
+    return Usage(fresh + read + written, output, read, written)
+
+
+def openai_usage(usage: Mapping[str, Any] | None, input_key: str, output_key: str) -> Usage | None:
+    """Chat Completions and Responses differ only in what they call the two counts."""
+    if not usage:
+        return None
+    details = usage.get(f"{input_key}_details") or {}
+    counts = (
+        usage.get(input_key),
+        usage.get(output_key),
+        details.get("cached_tokens"),
+        details.get("cache_write_tokens"),
+    )
+    return Usage(*(int(count or 0) for count in counts))

@@ -1,0 +1,1 @@
+"""What is stored: results, plans and reports, ours and Harbor's."""

@@ -1,0 +1,59 @@
+"""What a job set out to run. It is stored under the key `runner` of the job's `config.json`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from runner.records.trial import FORMAT, Stored
+
+
+class PlannedTask(Stored):
+    name: str
+    path: str
+    digest: str
+    seeds: list[int | None]
+
+
+class Slot(NamedTuple):
+    """One planned trial. No two in a job are equal."""
+
+    task: str
+    seed: int | None
+    attempt: int
+    agent: str
+
+
+class Plan(Stored):
+    format: int = FORMAT
+    id: str
+    started_at: datetime
+    tasks: list[PlannedTask]
+    agents: list[str]
+    # For each agent, a hash of what it is made of beyond its settings, such as its script.
+    agent_fingerprints: list[str] = []
+    attempts: int = 1
+    # Part I of N, counted from 1.
+    shard: tuple[int, int] = (1, 1)
+    # The job whose saved outputs this one grades again.
+    regrade_of: str | None = None
+    # How to run the trials, for `resume`.
+    settings: dict[str, Any] = {}
+
+    def slots(self) -> Iterator[Slot]:
+        """First attempts first and agents side by side, so that a job cut short is a fair comparison."""
+        part, parts = self.shard
+        rounds = (
+            (task.name, task.seeds[position], attempt)
+            for attempt in range(1, self.attempts + 1)
+            for position in range(max((len(task.seeds) for task in self.tasks), default=0))
+            for task in self.tasks
+            if position < len(task.seeds)
+        )
+        for index, (task, seed, attempt) in enumerate(rounds):
+            if index % parts == part - 1:
+                yield from (Slot(task, seed, attempt, agent) for agent in self.agents)
+
+    def size(self) -> int:
+        part, parts = self.shard
+        rounds = self.attempts * sum(len(task.seeds) for task in self.tasks)
+        return len(range(part - 1, rounds, parts)) * len(self.agents)

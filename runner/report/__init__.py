@@ -1,0 +1,1 @@
+"""Figures from stored jobs: statistics, tables and exports."""

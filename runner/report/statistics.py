@@ -1,0 +1,148 @@
+"""Means and their 95% intervals. `docs/reports.md` explains the method and gives its simulated coverage."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+from scipy import special
+
+from runner.common.limits import TOLERANCE
+
+TAIL = 0.025
+
+Values = npt.NDArray[np.float64]
+Unit = Literal["task", "seed", "trial"]
+# One value from one trial: its series, task, seed and value. Those of one series are averaged together.
+Observation = tuple[int, str, str, float]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    # Both are None where the data cannot bound the mean.
+    low: float | None
+    high: float | None
+    # The denominator: tasks, or with a single task its seeds, or with a single seed its trials.
+    n: int
+    unit: Unit
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A series at each level of averaging. Attempts average into seeds, and seeds into tasks."""
+
+    by_task: dict[str, float]
+    by_seed: dict[tuple[str, str], float]
+    trials: Values
+
+    @property
+    def bounded(self) -> bool:
+        return bool(self.trials.min() >= -TOLERANCE and self.trials.max() <= 1 + TOLERANCE)
+
+
+def samples(observations: Iterable[Observation]) -> dict[int, Sample]:
+    """Average every series at once, which is far quicker than one by one."""
+    frame = pd.DataFrame(list(observations), columns=["series", "task", "seed", "value"]).astype(
+        {"value": float}
+    )
+    seeds = frame.groupby(["series", "task", "seed"], as_index=False).agg(value=("value", "mean"))
+    tasks = seeds.groupby(["series", "task"], as_index=False).agg(value=("value", "mean"))
+    values = frame["value"].to_numpy()
+    found = {
+        int(str(series)): Sample({}, {}, values[rows])
+        for series, rows in frame.groupby("series").indices.items()
+    }
+    for series, task, seed, value in seeds.to_numpy(dtype=object):
+        found[series].by_seed[task, seed] = value
+    for series, task, value in tasks.to_numpy(dtype=object):
+        found[series].by_task[task] = value
+    return found
+
+
+def estimate(sample: Sample) -> Estimate:
+    bounds = (0.0, 1.0) if sample.bounded else None
+    if len(sample.by_task) > 1:
+        return _estimate(sample.by_task.values(), "task", bounds)
+    if len(sample.by_seed) > 1:
+        return _estimate(sample.by_seed.values(), "seed", bounds)
+    return _estimate(sample.trials, "trial", bounds)
+
+
+@dataclass(frozen=True)
+class Difference(Estimate):
+    wins: int
+    ties: int
+    losses: int
+    # The chance of so uneven a count, were a win as likely as a loss.
+    sign_test_p: float
+
+
+def paired_difference(agent: Sample, baseline: Sample) -> Difference | None:
+    """Agent minus baseline on the tasks that both have. With one such task, on the seeds that both have."""
+    unit: Unit = "task"
+    gaps = [mean - baseline.by_task[task] for task, mean in agent.by_task.items() if task in baseline.by_task]
+    if not gaps:
+        return None
+    if len(gaps) == 1:
+        by_seed = [
+            mean - baseline.by_seed[key] for key, mean in agent.by_seed.items() if key in baseline.by_seed
+        ]
+        if len(by_seed) > 1:
+            unit, gaps = "seed", by_seed
+    found = _estimate(gaps, unit, (-1.0, 1.0) if agent.bounded and baseline.bounded else None)
+    wins, losses = sum(gap > TOLERANCE for gap in gaps), sum(gap < -TOLERANCE for gap in gaps)
+    chance = min(1.0, 2 * float(special.bdtr(min(wins, losses), wins + losses, 0.5)))
+    ties = len(gaps) - wins - losses
+    return Difference(**vars(found), wins=wins, ties=ties, losses=losses, sign_test_p=chance)
+
+
+def _estimate(means: Iterable[float], unit: Unit, bounds: tuple[float, float] | None) -> Estimate:
+    values = np.fromiter(means, dtype=float)
+    low, high = interval(values, bounds) or (None, None)
+    return Estimate(
+        float((values / len(values)).sum() if bounds is None else values.mean()), low, high, len(values), unit
+    )
+
+
+def interval(values: Values, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+    """A 95% interval for the mean of independent values that cannot lie outside `bounds`."""
+    if len(values) < 2:
+        return None
+    if bounds is None:
+        return _student_interval(values)
+    floor, width = bounds[0], bounds[1] - bounds[0]
+    scaled = np.clip((values - floor) / width, 0, 1)
+    return floor + width * _lower_bound(scaled), floor + width * (1 - _lower_bound(1 - scaled))
+
+
+def _lower_bound(values: Values) -> float:
+    """A low quantile of the mean under random (Dirichlet) weights, after adding one unseen value of 0.
+
+    The added value is what keeps the interval wide when a few tasks happen to agree. The quantile is that
+    of the Beta distribution with the same mean and variance, so for 0s and 1s this is Clopper-Pearson.
+    """
+    padded = np.append(values, 0.0)
+    mean, variance = padded.mean(), padded.var() / (len(padded) + 1)
+    if mean < TOLERANCE:
+        return 0.0
+    size = mean * (1 - mean) / variance - 1
+    return float(special.betaincinv(mean * size, (1 - mean) * size, TAIL))
+
+
+def _student_interval(values: Values) -> tuple[float, float] | None:
+    with np.errstate(all="ignore"):
+        mean = float(values.mean())
+        margin = float(
+            special.stdtrit(len(values) - 1, 1 - TAIL) * values.std(ddof=1) / math.sqrt(len(values))
+        )
+    # With no bounds and no spread, nothing says how far off the mean may be.
+    return (mean - margin, mean + margin) if TOLERANCE < margin < math.inf else None
+
+
+def pass_at_k(attempts: int, passes: int, k: int) -> float:
+    """The chance that k of the attempts, drawn without replacement, include one that passed."""
+    return 1 - math.comb(attempts - passes, k) / math.comb(attempts, k)

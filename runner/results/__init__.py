@@ -1,1 +1,0 @@
-"""Records on disk, their statistics and the viewer."""

@@ -1,0 +1,68 @@
+"""The folder on show. Every path from a request goes through here, and no link below it is followed."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from runner.common.errors import InputError
+
+
+class NotFound(InputError):
+    """Nothing is there, or it is not ours to show. The two look the same from outside."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    # Absolute, with links resolved.
+    root: Path
+
+    def locate(self, name: str) -> Path:
+        """The path that `name` stands for, if it exists and is reached without a link."""
+        parts = Path(name).parts
+        path = self.root.joinpath(*parts)
+        plain = "\0" not in name and not name.startswith("/") and ".." not in parts
+        if not (plain and os.path.lexists(path) and os.path.realpath(path) == str(path)):
+            raise NotFound(f"There is no {name} in this folder.")
+        return path
+
+    def name(self, path: Path) -> str:
+        return str(path.relative_to(self.root))
+
+    def open(self, path: Path) -> BinaryIO:
+        """Open a regular file, a part at a time, so that even a link swapped in meanwhile is refused."""
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        *folders, last = path.relative_to(self.root).parts or (".",)
+        try:
+            with ExitStack() as opened:
+                parent = None
+                for part in (str(self.root), *folders):
+                    parent = os.open(part, flags | os.O_DIRECTORY, dir_fd=parent)
+                    opened.callback(os.close, parent)
+                if stat.S_ISREG(os.stat(last, dir_fd=parent, follow_symlinks=False).st_mode):
+                    return os.fdopen(os.open(last, flags, dir_fd=parent), "rb")
+        except OSError:
+            pass
+        raise NotFound(f"{self.name(path)} is not a regular file that can be read.")
+
+    def files(self, path: Path) -> Iterator[Path]:
+        """Everything under a folder but its folders, the nearest first."""
+        pending = [path] if os.path.realpath(path) == str(path) else []
+        for folder in pending:
+            for entry in entries(folder):
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(Path(entry.path))
+                else:
+                    yield Path(entry.path)
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """By name. A folder that cannot be listed has none."""
+    try:
+        with os.scandir(folder) as found:
+            return sorted(found, key=lambda entry: entry.name)
+    except OSError:
+        return []

@@ -1,0 +1,144 @@
+"""The page of one trial, finished or not."""
+
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from runner.common import limits
+from runner.common.errors import InputError
+from runner.records import store
+from runner.records.frames import duration
+from runner.records.trial import StepResult, TrialResult, step_folder
+from runner.viewer.folder import Folder, NotFound, entries
+from runner.viewer.jobs import job_above
+from runner.viewer.render import Query, render
+from runner.viewer.trajectory import Trajectory, parse_trajectory
+
+FILES_LISTED = 200
+# Of a longer file, the start and the end.
+PREVIEW_BYTES = 32_768
+PREVIEWS = 60
+USUAL_FOLDERS = {"verifier", "agent", "artifacts", "steps"}
+
+
+@dataclass(frozen=True)
+class File:
+    label: str
+    at: str
+    # None for a link, a pipe or a device, which is never opened.
+    size: int | None
+    text: str | None
+
+
+@dataclass(frozen=True)
+class StepView:
+    name: str
+    result: StepResult | None
+    # A string says why it cannot be shown.
+    trajectory: Trajectory | str | None
+    logs: list[File]
+    artifacts: list[File]
+
+
+def trial_page(folder: Folder, query: Query) -> str:
+    path = folder.locate(query.one("at"))
+    job = job_above(folder, path)
+    if path.parent not in (job, job / store.TRIES) or not path.is_dir():
+        raise NotFound(f"{folder.name(path)} is not a trial.")
+    trial = None
+    if os.path.lexists(path / "result.json"):
+        trial = store.read_trial(folder.locate(folder.name(path / "result.json")).parent)
+    files = _Files(folder)
+    logs = files.describe([Path(entry.path) for entry in entries(path) if not entry.is_dir()], path)
+    running = store.is_running(job)
+    return render(
+        "trial.html",
+        trial=trial,
+        folder_name=path.name,
+        job=folder.name(job),
+        job_name=job.name,
+        earlier_try=path.parent != job,
+        seconds=trial and duration(trial),
+        steps=[files.step(*step) for step in _steps(path, trial)],
+        logs=logs,
+        most_files=FILES_LISTED,
+        live=running and not trial,
+    )
+
+
+def _steps(path: Path, trial: TrialResult | None) -> list[tuple[str, StepResult | None, Path]]:
+    if trial and trial.steps:
+        # A name from a result file must not lead out of the trial.
+        named = [
+            step
+            for step in trial.steps
+            if "/" not in step.name and "\0" not in step.name and step.name != ".."
+        ]
+        return [(step.name, step, step_folder(path, step.name, len(trial.steps))) for step in named]
+    begun = [] if os.path.islink(path / "steps") else entries(path / "steps")
+    return [(entry.name, None, Path(entry.path)) for entry in begun] or [("main", None, path)]
+
+
+class _Files:
+    """Reads a trial's files, and stops previewing them once the page is large enough."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._previews = PREVIEWS
+
+    def step(self, name: str, result: StepResult | None, path: Path) -> StepView:
+        def under(part: str) -> list[Path]:
+            return list(islice(self._folder.files(path / part), FILES_LISTED))
+
+        # After a failure there are also the logs of the runs that found whose fault it was.
+        others = {one.name for one in entries(path) if one.is_dir(follow_symlinks=False)} - USUAL_FOLDERS
+        logs = [file for part in ("verifier", "agent", *sorted(others)) for file in under(part)]
+        return StepView(
+            name=name,
+            result=result,
+            trajectory=self._trajectory(path / "agent" / "trajectory.json"),
+            logs=self.describe(logs, path),
+            artifacts=self.describe(under("artifacts"), path / "artifacts"),
+        )
+
+    def describe(self, paths: Iterable[Path], base: Path) -> list[File]:
+        files = []
+        for position, path in enumerate(paths):
+            try:
+                found = path.lstat()
+            except OSError:
+                continue
+            size = found.st_size if stat.S_ISREG(found.st_mode) else None
+            # One long list must leave previews for the steps after it.
+            wanted = size and position < PREVIEWS // 4 and path.name != "trajectory.json"
+            text = self._preview(path, found.st_size) if wanted else None
+            files.append(File(str(path.relative_to(base)), self._folder.name(path), size, text))
+        return files
+
+    def _preview(self, path: Path, size: int) -> str | None:
+        if not self._previews:
+            return None
+        self._previews -= 1
+        try:
+            with self._folder.open(path) as file:
+                data = file.read(PREVIEW_BYTES if size <= PREVIEW_BYTES else PREVIEW_BYTES // 2)
+                if size > PREVIEW_BYTES:
+                    file.seek(size - PREVIEW_BYTES // 2)
+                    data += f"\n[... {size - PREVIEW_BYTES:,} bytes left out ...]\n".encode()
+                    data += file.read(PREVIEW_BYTES // 2)
+        except NotFound:
+            return None
+        return None if b"\0" in data else data.decode(errors="replace")
+
+    def _trajectory(self, path: Path) -> Trajectory | str | None:
+        try:
+            with self._folder.open(path) as file:
+                limits.OUTPUT_BYTES.check(os.fstat(file.fileno()).st_size, path.name)
+                return parse_trajectory(file.read(), path.name)
+        except NotFound:
+            return None
+        except InputError as error:
+            return str(error)

@@ -1,0 +1,128 @@
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner.agents.agent_file.numbers import NoAnswer, find_answer
+from runner.common.deadline import Deadline
+from runner.conversations.cases import Metric
+from runner.conversations.grader import GraderContext, GraderResult
+from runner.conversations.metrics import equality, evaluate, numeric
+
+metric = Metric.model_construct
+LENIENT = metric(accept_percent=True, accept_thousands_separators=True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        (" **`25587`**. ", "25587"),
+        ("(1,234)", "-1234"),
+        ("$(1,234)", "-1234"),
+        ("It was (1,234) in all", "1234"),
+        ("−$5.5", "-5.5"),
+        ("It fell: $-5", "-5"),
+        ("It moved by –5 units", "-5"),
+        ("It moved by _-5_ units", "-5"),
+        ("It moved by -US$5", "-5"),
+        ("about .5 of it", "0.5"),
+        ("1.5e-3", "0.0015"),
+        ("14.14 %", "0.1414"),
+        ("206\u202f588", "206588"),
+        ("In 2008 it was $181,001.", "181001"),
+        ("206588 - 181001 = 25587", "25587"),
+        ("Answer: 3. No, the ANSWER is 4, as 2 + 3 = 5", "4"),
+        ("1 / 3 ≈ 0.33 or so, in 4 places", "0.33"),
+        ("From 5 to **7**, yes **7.0**", "7"),
+        ("Q4 of FY_2009, the 2nd, gave 12 million", "12"),
+        ("Over 2008-2009 it rose 7", "7"),
+        ("That was in 2009", "2009"),
+    ],
+)
+def test_finding_the_answer(reply, value):
+    assert find_answer(reply).value == Decimal(value)
+
+
+@pytest.mark.parametrize(
+    ("reply", "truth", "settings", "reason"),
+    [
+        ("either 5 or 7", "5", {}, "ambiguous answer: 5, 7"),
+        ("**5** or **7**", "5", {}, "ambiguous answer"),
+        ("", "0", {}, "no number found"),
+        ("NaN", "0", {}, "no number found"),
+        ("25.5m", "25", {}, "no number found"),
+        ("It is 5", "5", {"extract": "strict"}, "no number found"),
+        ("1,5", "15", {"accept_thousands_separators": True}, "1,5 is not a number"),
+        ("1.234,56", "1.234", {}, "not a number"),
+        ("1e99999999999999999999", "1", {}, "not a number"),
+        ("14.14%", "0.1414", {}, "accept_percent"),
+        ("1000", "1,000", {}, "accept_thousands_separators"),
+        ("14.14", "0.1414", {"accept_percent": True}, "outside"),
+        ("5", "five", {}, "ground_truth 'five' is not a number"),
+        (
+            "0.15",
+            "0.14136",
+            {"absolute_tolerance": 0.005},
+            "expected 0.14136, got 0.15 (outside absolute_tolerance=0.005)",
+        ),
+        ("101.01", "100", {"relative_tolerance": 0.01}, "outside relative_tolerance=0.01"),
+    ],
+)
+def test_numeric_failures_say_why(reply, truth, settings, reason):
+    result = numeric(metric(**settings), reply, truth)
+    assert result.score == 0 and reason in result.reason
+
+
+@given(st.decimals(-(10**12), 10**12, places=5), st.integers(1, 10**6))
+def test_the_boundary_is_inclusive_and_exact(truth, size):
+    gap = Decimal(size) / 10**5
+    settings = metric(absolute_tolerance=float(gap), accept_thousands_separators=True)
+    assert numeric(settings, f"The answer is {truth - gap:,f}.", f"{truth:f}").score == 1
+    assert numeric(settings, f"{truth + gap + Decimal('1e-12'):f}", f"{truth:f}").score == 0
+
+
+@given(st.text("0123456789.,-+eE%$()*_= aQ≈\n", max_size=25))
+def test_any_text_is_scored(reply):
+    try:
+        value = find_answer(reply).value
+    except NoAnswer:
+        value = None
+    assert numeric(LENIENT, reply, "7").score == (value is not None and abs(value - 7) <= Decimal("1e-6"))
+
+
+def test_equality_flags():
+    assert equality(metric(case_insensitive=True, strip_punctuation=True), "yes.", "Yes").score == 1
+    assert equality(metric(case_insensitive=True), "yes.", "Yes").score == 0
+    assert equality(metric(strip_punctuation=True), "yes.", "Yes").score == 0
+    assert equality(metric(), "a  b ", "a b").score == 0
+    assert equality(metric(strip_whitespace=True), "a  b ", "a b").score == 1
+
+
+@pytest.mark.parametrize(
+    ("returned", "threshold", "score", "passed", "error"),
+    [
+        (True, None, 1, True, None),
+        (False, 0, 0, False, None),
+        (0.5, None, 0.5, True, None),
+        (0.6, 0.7, 0.6, False, None),
+        (GraderResult(0.1, True), 0.9, 0.1, True, None),
+        (GraderResult(1, False), None, 1, False, None),
+        (None, 0, 0, False, "returned NoneType"),
+        ("1", None, 0, False, "returned str"),
+        (1.5, None, 0, False, "from 0 to 1"),
+        (float("nan"), None, 0, False, "from 0 to 1"),
+        (GraderResult(1, "no"), None, 0, False, "'passed' must be"),
+        (GraderResult(1, details={"x": {1}}), None, 0, False, "JSON cannot hold"),
+    ],
+)
+def test_what_a_grader_may_return(returned, threshold, score, passed, error):
+    grader = metric(type="code", name="g", function=lambda context: returned, threshold=threshold)
+    result, _ = evaluate(grader, GraderContext("in", "out"), Deadline())
+    assert (result.score, result.passed) == (score, passed)
+    assert error in result.error if error else result.error is None
+
+
+@pytest.mark.parametrize("minus", "\u2010\u2011\u2012\uff0d")
+def test_a_typeset_hyphen_is_a_minus_but_not_inside_a_range(minus):
+    assert find_answer(f"In 2008{minus}2009 it was {minus}7.").value == -7

@@ -1,0 +1,138 @@
+import os
+import shutil
+
+import httpx
+import pytest
+
+from runner.bundle.load import load_task
+from runner.records import store
+from runner.records.trial import StepResult
+from runner.viewer.render import url
+from runner.viewer.server import host_allowed
+from tests.support.bundles import write_files, write_task
+from tests.support.cli import runner, viewing
+from tests.support.made_jobs import made_trial, write_job
+
+PRIVATE = "not-for-the-viewer"
+
+
+@pytest.fixture(scope="module")
+def get(address):
+    with httpx.Client(base_url=address, trust_env=False, timeout=120) as client:
+        yield lambda route, headers=None, **query: client.get(url(route, **query), headers=headers)
+
+
+@pytest.fixture
+def job(shown, tmp_path):
+    return shown / "jobs" / tmp_path.name
+
+
+def test_the_host_header_is_checked(get):
+    assert get("/", headers={"Host": "other.example"}).status_code == 403
+    assert get("/", headers={"Host": "localhost:9000"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("header", "on_loopback", "elsewhere"),
+    [
+        ("[::1]:80", True, True),
+        ("192.0.2.7:8080", False, True),
+        ("localhost.other.example", False, False),
+        ("127.0.0.1.other.example", False, False),
+        ("", False, False),
+        ("[", False, False),
+    ],
+)
+def test_which_names_are_ours(header, on_loopback, elsewhere):
+    assert host_allowed(header, "127.0.0.1", local=True) is on_loopback
+    assert host_allowed(header, "0.0.0.0", local=False) is elsewhere
+
+
+def test_only_regular_files_inside_jobs_are_served(get, shown, job, tmp_path):
+    trial = made_trial()
+    write_job(job, [trial])
+    write_files(tmp_path, {"private.txt": PRIVATE, "trajectory.json": PRIVATE})
+    write_files(shown, {".env": PRIVATE})
+    write_files(trial.dir, {"artifacts/plain.txt": "fine"})
+    (trial.dir / "artifacts/link.txt").symlink_to(tmp_path / "private.txt")
+    (trial.dir / "agent").symlink_to(tmp_path)
+    os.mkfifo(trial.dir / "artifacts/pipe")
+    at = trial.dir.relative_to(shown)
+
+    assert get("/file", at=f"{at}/artifacts/plain.txt").text == "fine"
+    inside = ["artifacts/link.txt", "agent/private.txt", "artifacts/pipe", "artifacts", "\0", "x" * 5000]
+    outside = [".env", "", tmp_path / "private.txt", os.path.relpath(tmp_path / "private.txt", shown)]
+    for name in [*(f"{at}/{name}" for name in inside), *outside]:
+        for route in ("/file", "/job", "/trial", "/task", "/test"):
+            assert get(route, at=str(name)).status_code == 404, (route, name)
+    page = get("/trial", at=at).text
+    assert "link.txt" in page and PRIVATE not in page and "private.txt" not in page
+
+
+def test_a_linked_job_or_trial_is_not_shown(get, shown, job, tmp_path):
+    trials = [made_trial("a"), made_trial("b", metrics={PRIVATE: 1})]
+    write_job(job, trials)
+    trials[1].dir.symlink_to(shutil.move(trials[1].dir, tmp_path))
+    page = get("/job", at=job.relative_to(shown)).text
+    assert PRIVATE not in page and "through a link" in page
+    (shown / "jobs/linked").symlink_to(write_job(tmp_path / "job", trials))
+    assert get("/job", at="jobs/linked").status_code == 404 and "jobs/linked" not in get("/").text
+
+
+def test_a_bundle_elsewhere_is_shown_only_as_it_ran(get, shown, job, tmp_path):
+    task = load_task(write_task(tmp_path / "task"))
+    write_job(job, [made_trial(task_path=str(task.path), digest=task.digest)])
+    assert "Write 42" in get("/task", job=job.relative_to(shown), name="a").text
+    write_files(task.path, {"instruction.md": PRIVATE})
+    assert get("/task", job=job.relative_to(shown), name="a").status_code == 404
+
+
+def test_torn_files_are_named_and_the_rest_is_shown(get, shown, job):
+    whole, torn = made_trial("a", steps=[StepResult(name="main", reasons=["well done"])]), made_trial("b")
+    write_job(job, [whole, torn])
+    write_files(
+        whole.dir, {"agent/trajectory.json": '{"steps": [1]}', "verifier/long.txt": "x" * 10**6 + "end"}
+    )
+    (whole.dir / os.fsdecode(b"\xff.log")).write_text("odd name")
+    (torn.dir / "result.json").write_text("{")
+    page = get("/job", at=job.relative_to(shown)).text
+    assert f"{torn.dir.name}/result.json is torn" in page and "1.000" in page
+    page = get("/trial", at=whole.dir.relative_to(shown)).text
+    assert "is not ATIF" in page and "well done" in page and "xend" in page and len(page) < 100_000
+    assert get("/file", at=f"{whole.dir.relative_to(shown)}/\udcff.log").text == "odd name"
+    assert get("/trial", at=torn.dir.relative_to(shown)).status_code == 422
+
+
+def test_a_trial_in_progress_shows_its_logs_so_far(get, shown, job):
+    write_job(job, [], planned=[made_trial()])
+    folder = write_files(store.new_trial_folder(job, "a"), {"steps/one/agent/out.txt": "half way"})
+    with store.writing(job):
+        assert folder.name in get("/job", at=job.relative_to(shown)).text
+        page = get("/trial", at=folder.relative_to(shown)).text
+    assert "half way" in page and "data-live" in page
+
+
+def test_the_logs_of_a_second_run_of_the_verifier_are_shown(get, shown, job):
+    trial = made_trial()
+    write_job(job, [trial])
+    write_files(trial.dir, {"verifier-again/test-stdout.txt": "once more"})
+    assert "once more" in get("/trial", at=trial.dir.relative_to(shown)).text
+
+
+def test_long_lists_come_in_pages(get, shown, job):
+    write_job(job, [made_trial(f"t{number:03}") for number in range(101)])
+    at = job.relative_to(shown)
+    assert "t100" not in get("/job", at=at, page="x").text
+    assert "t099" not in get("/job", at=at, page=99, rows=2).text
+
+
+def test_a_job_folder_opens_on_its_own_page(shown):
+    with viewing(shown / "jobs/night") as address:
+        assert (
+            "Tasks × agents" in httpx.get(address, follow_redirects=True, trust_env=False, timeout=120).text
+        )
+
+
+def test_a_taken_port_and_a_missing_folder_are_explained(address, shown):
+    assert "is in use" in runner("view", shown, "--port", address.rpartition(":")[2], expect=3).stderr
+    assert "is not a folder" in runner("view", shown / "nowhere", expect=2).stderr
