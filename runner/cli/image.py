@@ -58,7 +58,7 @@ def list_images(backend_name: BackendName = None) -> None:
     A size includes the layers shared with other images.
     """
     if _is_docker(backend_name):
-        from runner.sandbox.docker import store
+        from runner.sandbox.docker.images import store
 
         rows = [(each.name, each.id, each.size) for each in store.list_images()]
     else:
@@ -86,7 +86,7 @@ def load(
 ) -> None:
     """Add images from a file, for a machine that cannot reach their registry."""
     if _is_docker(backend_name):
-        from runner.sandbox.docker import store
+        from runner.sandbox.docker.images import store
 
         names = store.load(file)
     else:
@@ -119,7 +119,7 @@ def prune(
             "Remove those with `docker image rm`."
         )
     else:
-        from runner.sandbox.docker import store
+        from runner.sandbox.docker.images import store
 
         print(f"Removed {count(len(store.prune()), 'image')}.")
     stand_in.prune(everything=everything)

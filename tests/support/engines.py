@@ -11,8 +11,8 @@ import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from runner.sandbox.docker import store
 from runner.sandbox.docker.backend import DockerBackend
+from runner.sandbox.docker.images import store
 from runner.sandbox.docker.leftovers import owned
 from runner.sandbox.docker.owner import OWNER
 from runner.sandbox.docker.stream import shut_down

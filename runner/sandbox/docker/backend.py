@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.sandbox.archive import Member
-from runner.sandbox.docker.bases import Bases, import_rootfs
-from runner.sandbox.docker.build import Builder
 from runner.sandbox.docker.compose import Project
 from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.images.bases import Bases, import_rootfs
+from runner.sandbox.docker.images.build import Builder
 from runner.sandbox.docker.launch import launch
 from runner.sandbox.docker.leftovers import SNAPSHOT
 from runner.sandbox.docker.ports import PYTHON_IMAGE, Ports

@@ -13,7 +13,6 @@ from runner.common.errors import InputError, MachineError
 from runner.common.text import mask
 from runner.sandbox import archive
 from runner.sandbox.docker import compose_edits as edits
-from runner.sandbox.docker.build import Builder
 from runner.sandbox.docker.compose_file import (
     MAIN,
     Model,
@@ -26,6 +25,7 @@ from runner.sandbox.docker.compose_file import (
 )
 from runner.sandbox.docker.container import DockerContainer
 from runner.sandbox.docker.engine import FULL_DISK, Refused
+from runner.sandbox.docker.images.build import Builder
 from runner.sandbox.docker.launch import cpus_allowed
 from runner.sandbox.docker.leftovers import owned, remove_all
 from runner.sandbox.docker.programs import compose_program, engine_variables, run_if_killed, run_program

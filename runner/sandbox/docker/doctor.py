@@ -5,7 +5,7 @@ from contextlib import closing
 
 from runner.common.errors import RunnerError
 from runner.sandbox.docker.backend import DockerBackend
-from runner.sandbox.docker.build import has_buildkit
+from runner.sandbox.docker.images.build import has_buildkit
 from runner.sandbox.protocol import BackendOptions
 
 # What was examined, whether it works (None: partly), the detail and the fix.

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from runner.sandbox.docker import store
+from runner.sandbox.docker.images import store
 from runner.sandbox.protocol import BuildError, SandboxError
 from tests.support.engines import TINY, opened, switchboard, tiny_image
 from tests.support.images import build, fresh_name, output, source

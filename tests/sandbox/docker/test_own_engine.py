@@ -9,7 +9,7 @@ import pytest
 
 from runner.common.errors import InputError, MachineError
 from runner.sandbox.archive import Member
-from runner.sandbox.docker import store
+from runner.sandbox.docker.images import store
 from runner.sandbox.protocol import BuildError, ImageSource, Resources, SandboxError, SandboxSpec
 from tests.support.engines import (
     TINY,

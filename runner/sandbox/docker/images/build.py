@@ -14,12 +14,12 @@ from runner.bundle.dockerfile import Dockerfile, Instruction, read_dockerfile
 from runner.common.errors import MachineError
 from runner.common.locks import exclusive
 from runner.common.text import mask
-from runner.sandbox.docker import borrowed
-from runner.sandbox.docker.bases import Bases, failure_in, find_image
-from runner.sandbox.docker.build_context import write_context
 from runner.sandbox.docker.engine import FULL_DISK, Engine, Refused
+from runner.sandbox.docker.images import borrowed
+from runner.sandbox.docker.images.bases import Bases, failure_in, find_image
+from runner.sandbox.docker.images.build_context import write_context
+from runner.sandbox.docker.images.rewrite import TASK_FILES, Plan, Rewriter
 from runner.sandbox.docker.programs import engine_variables, plugin, run_program
-from runner.sandbox.docker.rewrite import TASK_FILES, Plan, Rewriter
 from runner.sandbox.docker.workshop import Workshop
 from runner.sandbox.image.build_arguments import Arguments
 from runner.sandbox.image.context import ContextFile, content_key, context_files

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import IO
 
 from runner.common.errors import InputError
-from runner.sandbox.docker.rewrite import TASK_FILES, Plan
+from runner.sandbox.docker.images.rewrite import TASK_FILES, Plan
 from runner.sandbox.image.context import ContextFile, glob_pattern
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from runner.common.errors import InputError, MachineError
-from runner.sandbox.docker.bases import STAND_IN_REPOSITORY, failure_in
-from runner.sandbox.docker.build import REPOSITORY
 from runner.sandbox.docker.engine import FULL_DISK, SLOW, Engine, Refused
+from runner.sandbox.docker.images.bases import STAND_IN_REPOSITORY, failure_in
+from runner.sandbox.docker.images.build import REPOSITORY
 from runner.sandbox.docker.leftovers import SNAPSHOT
 from runner.sandbox.docker.owner import BUILT, any_alive
 from runner.sandbox.image.stand_in import recipe

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 
 from runner.bundle import dockerfile_words as words
 from runner.bundle.dockerfile import Dockerfile, Instruction, Stage
-from runner.sandbox.docker.bases import Stored
-from runner.sandbox.docker.borrowed import Loan
+from runner.sandbox.docker.images.bases import Stored
+from runner.sandbox.docker.images.borrowed import Loan
 from runner.sandbox.docker.owner import BUILT
 from runner.sandbox.image.build_arguments import Arguments
 from runner.sandbox.image.references import architecture_in

@@ -1,0 +1,1 @@
+"""Building and keeping images in a Docker engine."""
