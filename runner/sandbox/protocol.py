@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal, Protocol
 
-from runner.common.errors import RunnerError
+from runner.common.errors import MachineError, RunnerError
 from runner.sandbox.archive import Member
 
 Progress = Callable[[str], None]
@@ -34,6 +34,14 @@ class BuildError(RunnerError):
     """The image cannot be had. The message has the Dockerfile's line and its last output."""
 
 
+class ComposeUnavailable(MachineError):
+    """This back end cannot run compose files on this machine."""
+
+    @classmethod
+    def of(cls, file: Path, backend: str) -> "ComposeUnavailable":
+        return cls(f"it has a compose file ({file.name}), which the {backend} back end cannot run here.")
+
+
 @dataclass(frozen=True)
 class BackendOptions:
     replace_images: Mapping[str, str] = field(default_factory=dict)
@@ -52,6 +60,8 @@ class Abilities:
     open_network: bool
     # A sandbox started `beside` another also sees its processes and Unix sockets.
     shares_processes: bool
+    # A sandbox started `beside` one that has an open network or compose services shares its /etc/hosts.
+    shares_hosts_file: bool
     # How it enforces each of "cpus", "memory_mb", "storage_mb" and "processes". Absent: it cannot.
     limits: Mapping[str, str]
     # A folder on the disk that holds sandboxes' files, if that is on this machine.
@@ -221,6 +231,12 @@ class Backend(Protocol):
 
     def build(self, source: ImageSource, progress: Progress) -> Image:
         """Find, pull or build the image. One build serves all threads and processes that want it."""
+
+    def check_compose(self, compose: Compose) -> None:
+        """Raise whatever would keep this compose file from running, without starting anything."""
+
+    def compose_source(self, compose: Compose) -> ImageSource | None:
+        """The image that the compose file itself gives `main`, if it gives one."""
 
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> Sandbox:
         """Start a sandbox. `files` are written as by `Sandbox.put` before anything runs in it."""

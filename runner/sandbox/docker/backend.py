@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.sandbox.archive import Member
-from runner.sandbox.docker.compose import Project
+from runner.sandbox.docker.compose import Project, check, main_source
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.images.bases import Bases, import_rootfs
 from runner.sandbox.docker.images.build import Builder
@@ -22,6 +22,8 @@ from runner.sandbox.docker.workshop import Workshop
 from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
+    Compose,
+    ComposeUnavailable,
     Image,
     ImageSource,
     Progress,
@@ -62,12 +64,21 @@ class DockerBackend:
             or any("nvidia" in name for name in [*info.get("Runtimes", {}), *devices]),
             open_network=self.engine.has_bridge,
             shares_processes=False,
+            shares_hosts_file=True,
             limits={name: how for name, how in limits.items() if how},
             disk=Path(root) if is_here else None,
         )
 
     def build(self, source: ImageSource, progress: Progress) -> Image:
         return self._builder.build(source, progress)
+
+    def check_compose(self, compose: Compose) -> None:
+        if not self.abilities.compose:
+            raise ComposeUnavailable.of(compose.file, self.name)
+        check(compose.file, compose.variables, self.options)
+
+    def compose_source(self, compose: Compose) -> ImageSource | None:
+        return main_source(compose.file, compose.variables)
 
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> DockerSandbox:
         name = self._workshop.owner.new_name()

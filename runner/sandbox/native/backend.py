@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.bundle.dockerfile import read_dockerfile
 from runner.common.cancel import Cancel
-from runner.common.errors import MachineError, RunnerError
+from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.builder import Builder
@@ -16,6 +16,8 @@ from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
+    Compose,
+    ComposeUnavailable,
     Image,
     ImageSource,
     Progress,
@@ -64,11 +66,15 @@ class NativeBackend:
 
         return load_images(Work(self.store, progress, self._closing, math.inf), path)
 
+    def check_compose(self, compose: Compose) -> None:
+        raise ComposeUnavailable.of(compose.file, self.name)
+
+    def compose_source(self, compose: Compose) -> ImageSource | None:
+        raise ComposeUnavailable.of(compose.file, self.name)
+
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> Sandbox:
         if spec.compose:
-            raise MachineError(
-                f"{spec.compose.file} is a compose file, which the native back end cannot run. Use -e docker."
-            )
+            self.check_compose(spec.compose)
         layers = self.runtime.snapshot_layers(spec.image)
         return self.runtime.start(self._image_layers(spec.image) if layers is None else layers, spec, files)
 

@@ -73,6 +73,7 @@ class Runtime:
             compose=False,
             gpus=False,
             open_network=False,
+            shares_hosts_file=False,
             shares_processes=True,
             disk=self.store.folder,
             limits={**means, "storage_mb": "polling"},

@@ -231,5 +231,5 @@ def test_a_replaced_image_is_recorded_through_stages_and_later_builds(native, tm
 
 def test_compose_is_refused_by_name(native, tmp_path):
     image = native.build(ImageSource(reference=BASE), lambda _: None)
-    with pytest.raises(MachineError, match=r"compose\.yaml is a compose file.*-e docker"):
+    with pytest.raises(MachineError, match=r"compose file \(compose\.yaml\).*cannot run"):
         native.start(SandboxSpec(image, compose=Compose(tmp_path / "compose.yaml")))
