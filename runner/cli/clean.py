@@ -48,11 +48,11 @@ def _native(dry_run: bool) -> list[str]:
 
 
 def _docker(dry_run: bool) -> list[str]:
-    from runner.sandbox.docker.endpoint import find_endpoint
+    from runner.sandbox.docker.engine.endpoint import find_endpoint
 
     if find_endpoint().is_missing:
         return []
-    from runner.sandbox.docker import leftovers
+    from runner.sandbox.docker.ownership import leftovers
 
     try:
         return leftovers.clean(dry_run)

@@ -15,7 +15,7 @@ def choose_backend(name: str | None = None) -> str:
         return name
     if name:
         raise InputError(f"There is no back end {name!r}. Set -e or RUNNER_BACKEND to native or docker.")
-    from runner.sandbox.docker.endpoint import engine_answers
+    from runner.sandbox.docker.engine.endpoint import engine_answers
 
     return "docker" if engine_answers() else "native"
 

@@ -27,7 +27,7 @@ def source_of(environment: Environment, seed: int | None, settings: TrialSetting
     if environment.image:
         return ImageSource(reference=environment.image, timeout=timeout)
     if not environment.dockerfile and (compose := compose_of(environment, settings)):
-        from runner.sandbox.docker.compose import main_source
+        from runner.sandbox.docker.compose.project import main_source
 
         if source := main_source(compose.file, compose.variables):
             return source

@@ -45,7 +45,7 @@ def _refusal(environment: Environment, backend: Backend, settings: TrialSettings
                 f"it has a compose file ({compose.file.name}), which the {backend.name} back end cannot run "
                 "here. Use -e docker, with Docker's compose plug-in installed."
             )
-        from runner.sandbox.docker.compose import check
+        from runner.sandbox.docker.compose.project import check
 
         try:
             check(compose.file, compose.variables, settings.backend_options())

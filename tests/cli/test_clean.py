@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runner.sandbox.docker.owner import HOST, LOCK, OWNER
+from runner.sandbox.docker.ownership.owner import HOST, LOCK, OWNER
 from tests.support.bundles import write_files
 from tests.support.cli import runner
 from tests.support.engines import (

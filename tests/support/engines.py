@@ -12,10 +12,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from runner.sandbox.docker.backend import DockerBackend
+from runner.sandbox.docker.engine.stream import shut_down
 from runner.sandbox.docker.images import store
-from runner.sandbox.docker.leftovers import owned
-from runner.sandbox.docker.owner import OWNER
-from runner.sandbox.docker.stream import shut_down
+from runner.sandbox.docker.ownership.leftovers import owned
+from runner.sandbox.docker.ownership.owner import OWNER
 from runner.sandbox.protocol import BackendOptions
 from tests.support.images import Handmade
 from tests.support.needs import missing
@@ -30,7 +30,7 @@ def opened(**options):
 
 
 def owner_of(backend):
-    return backend._workshop.owner.id
+    return backend._resources.owner.id
 
 
 def things_of(engine, owner):

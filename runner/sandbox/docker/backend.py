@@ -8,17 +8,17 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.sandbox.archive import Member
-from runner.sandbox.docker.compose import Project, check, main_source
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.compose.project import ComposeProject, check, main_source
+from runner.sandbox.docker.containers.launch import launch
+from runner.sandbox.docker.containers.ports import PYTHON_IMAGE, Ports
+from runner.sandbox.docker.containers.sandbox import DockerSandbox
+from runner.sandbox.docker.containers.snapshots import DockerSnapshots
+from runner.sandbox.docker.engine.client import Engine
+from runner.sandbox.docker.engine.programs import compose_program
 from runner.sandbox.docker.images.bases import Bases, import_rootfs
 from runner.sandbox.docker.images.build import Builder
-from runner.sandbox.docker.launch import launch
-from runner.sandbox.docker.leftovers import SNAPSHOT
-from runner.sandbox.docker.ports import PYTHON_IMAGE, Ports
-from runner.sandbox.docker.programs import compose_program
-from runner.sandbox.docker.sandbox import DockerSandbox
-from runner.sandbox.docker.snapshots import Snapshots
-from runner.sandbox.docker.workshop import Workshop
+from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
+from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
@@ -39,9 +39,9 @@ class DockerBackend:
     def __init__(self, options: BackendOptions) -> None:
         self.options = options
         self.engine = Engine()
-        self._workshop = Workshop(self.engine)
-        self._snapshots = Snapshots(self._workshop)
-        self._builder = Builder(self._workshop, Bases(self._workshop, options.replace_images, self._boot))
+        self._resources = EngineResources(self.engine)
+        self._snapshots = DockerSnapshots(self._resources)
+        self._builder = Builder(self._resources, Bases(self._resources, options.replace_images, self._boot))
         self._ports = Ports(lambda: self.build(ImageSource(PYTHON_IMAGE), lambda _: None).id)
         self._sandboxes: set[DockerSandbox] = set()
 
@@ -81,14 +81,14 @@ class DockerBackend:
         return main_source(compose.file, compose.variables)
 
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> DockerSandbox:
-        name = self._workshop.owner.new_name()
-        sandbox = DockerSandbox(self._workshop, self._snapshots, name, spec)
+        name = self._resources.owner.new_name()
+        sandbox = DockerSandbox(self._resources, self._snapshots, name, spec)
         self._sandboxes.add(sandbox)
         sandbox.on_end(lambda: self._sandboxes.discard(sandbox))
         try:
             tether = None
             if spec.compose:
-                Project(sandbox, spec.compose, self._builder).up(self.options, files)
+                ComposeProject(sandbox, spec.compose, self._builder).up(self.options, files)
             else:
                 tether = launch(sandbox, self._snapshots, files)
             if spec.ports:
@@ -106,20 +106,20 @@ class DockerBackend:
         self._snapshots.discard(snapshot)
 
     def close(self) -> None:
-        if not self._workshop.stop_admitting():
+        if not self._resources.stop_admitting():
             return
         sandboxes = list(self._sandboxes)
         # All at once, so that an engine that hangs is waited for once. No thread starts at Python's exit.
         with suppress(RuntimeError), ThreadPoolExecutor(max(1, len(sandboxes))) as pool:
             for sandbox in sandboxes:
                 pool.submit(sandbox.end)
-        self._workshop.close()
+        self._resources.close()
 
     @contextmanager
     def _boot(self, tar: Path) -> Iterator[Sandbox]:
         """A sandbox on a bare root file system, in which the stand-in is put together."""
-        labels = {**self._workshop.owner.labels, SNAPSHOT: "0"}
-        with self._workshop.making():
+        labels = {**self._resources.owner.labels, SNAPSHOT: "0"}
+        with self._resources.creating():
             image = import_rootfs(self.engine, tar, "", labels, {})
         sandbox = self.start(SandboxSpec(Image(image)))
         try:

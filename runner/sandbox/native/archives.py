@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from runner.sandbox.archive import Member
 from runner.sandbox.native.launcher.transfer import OPAQUE_MARK, Entry, Item
-from runner.sandbox.native.launcher.trees import OPAQUE
 from runner.sandbox.native.launcher.wire import CHUNK, Channel
+from runner.sandbox.overlay import OPAQUE
 
 _TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,

@@ -16,9 +16,9 @@ from typing import IO
 
 from runner.common.errors import MachineError
 from runner.sandbox.native.archives import send_items, tar_blocks, tar_items
-from runner.sandbox.native.launcher.trees import FOLDER, closing
 from runner.sandbox.native.launcher.wire import Failure
 from runner.sandbox.native.store import Store, home_place, store_folder, translated
+from runner.sandbox.overlay import FOLDER, closing
 from runner.sandbox.protocol import BuildError, SandboxError
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.:-]{0,200}", re.ASCII)

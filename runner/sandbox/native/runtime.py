@@ -17,12 +17,12 @@ from runner.sandbox.archive import Member
 from runner.sandbox.native.cgroups import Cgroups, Group
 from runner.sandbox.native.keepers import Keepers
 from runner.sandbox.native.launcher import linux, wire
-from runner.sandbox.native.launcher.trees import closing
 from runner.sandbox.native.launcher.wire import Failure
 from runner.sandbox.native.layers import Layers
 from runner.sandbox.native.sandbox import NativeSandbox, Parts
 from runner.sandbox.native.snapshots import Snapshots, is_snapshot
 from runner.sandbox.native.store import open_store, translated
+from runner.sandbox.overlay import closing
 from runner.sandbox.protocol import Abilities, Image, SandboxError, SandboxSpec
 
 __all__ = ["NativeSandbox", "Runtime"]

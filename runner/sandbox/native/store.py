@@ -26,12 +26,12 @@ from runner.sandbox.native.claims import Claim
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import readable
-from runner.sandbox.native.launcher.trees import closing
 from runner.sandbox.native.launcher.wire import Channel, Failure
+from runner.sandbox.overlay import closing
 from runner.sandbox.protocol import SandboxError
 
 FORMAT = 1
-_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from launcher.main import main; main()"
+_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from sandbox.native.launcher.main import main; main()"
 _NAMESPACE_FIX = (
     "It needs Linux 5.14 or later with user namespaces allowed. Check the sysctls user.max_user_namespaces "
     "(above 0), kernel.unprivileged_userns_clone (1) and kernel.apparmor_restrict_unprivileged_userns (0). "
@@ -150,7 +150,7 @@ class Store:
             raise Unsuitable(problem)
 
     def _spawn(self, fds: list[int]) -> int:
-        arguments = [str(Path(__file__).resolve().parent), self.run_folder, self.ids.mode, *map(str, fds)]
+        arguments = [str(Path(__file__).resolve().parents[2]), self.run_folder, self.ids.mode, *map(str, fds)]
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, *arguments],
             # Some Python builds cannot start without this one. Commands never inherit it.

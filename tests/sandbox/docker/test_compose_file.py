@@ -6,8 +6,8 @@ import re
 import pytest
 
 from runner.common.errors import InputError, MachineError
-from runner.sandbox.docker.compose import check, main_source
-from runner.sandbox.docker.programs import compose_program
+from runner.sandbox.docker.compose.project import check, main_source
+from runner.sandbox.docker.engine.programs import compose_program
 from runner.sandbox.protocol import BackendOptions
 from tests.support.bundles import write_files
 from tests.support.needs import missing

@@ -12,7 +12,7 @@ import pytest
 
 from runner.common.errors import MachineError
 from runner.sandbox.docker.doctor import examine
-from runner.sandbox.docker.endpoint import engine_answers, find_endpoint
+from runner.sandbox.docker.engine.endpoint import engine_answers, find_endpoint
 from runner.sandbox.protocol import SandboxSpec
 from tests.support.bundles import write_files
 from tests.support.engines import need_root_and, opened, short_folder, switchboard
@@ -45,9 +45,8 @@ def test_a_missing_context_is_named(monkeypatch, tmp_path):
 
 
 def test_with_no_socket_the_sdk_is_not_imported(tmp_path):
-    source = (
-        "import sys, runner.sandbox.docker.endpoint as e; print(e.engine_answers(), 'docker' in sys.modules)"
-    )
+    source = "import sys, runner.sandbox.docker.engine.endpoint as e; "
+    source += "print(e.engine_answers(), 'docker' in sys.modules)"
     env = {**os.environ, "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     assert subprocess.check_output([sys.executable, "-c", source], env=env, text=True) == "False False\n"
 

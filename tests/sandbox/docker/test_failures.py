@@ -46,7 +46,7 @@ def test_an_engine_that_fails_during_a_command(docker, tiny, monkeypatch, fault,
             def begin_then_fail(command):
                 begun = begin(command)
                 # Only now, since on a busy machine a healthy call takes longer than this.
-                backend.engine.patience = 1
+                backend.engine.timeout = 1
                 getattr(board, fault)()
                 return begun
 
@@ -126,7 +126,7 @@ def test_files_that_keep_a_command_from_starting_give_an_exit_code(start, tiny, 
 
 
 def test_a_writer_that_cannot_be_frozen_is_the_agents_doing(start, monkeypatch):
-    monkeypatch.setattr("runner.sandbox.docker.sandbox.frozen", lambda *_: nullcontext())
+    monkeypatch.setattr("runner.sandbox.docker.containers.sandbox.frozen", lambda *_: nullcontext())
     sandbox = churn(start())
     for _ in range(ROUNDS):
         # It may win the race. What it must not do is raise SandboxError.

@@ -136,12 +136,12 @@ def test_an_engine_that_is_stopped_and_resumed(folder):
     pid = int((folder / "dockerd.pid").read_text())
     with opened() as backend:
         sandbox = backend.start(SandboxSpec(backend.build(ImageSource(TINY), print)))
-        backend.engine.patience = 1
+        backend.engine.timeout = 1
         os.kill(pid, signal.SIGSTOP)
         try:
             with pytest.raises(SandboxError, match="did not answer within 1 s"):
                 run(sandbox, ["true"])
         finally:
             os.kill(pid, signal.SIGCONT)
-            backend.engine.patience = 60
+            backend.engine.timeout = 60
         assert run(sandbox, ["true"]).code == 0

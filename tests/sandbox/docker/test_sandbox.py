@@ -7,8 +7,8 @@ import threading
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.sandbox.docker import container
-from runner.sandbox.docker.execution import Birth, Ending, Notes
+from runner.sandbox.docker.containers import container
+from runner.sandbox.docker.containers.execution import ExitReport, OutputParser, ProcessStart
 from runner.sandbox.protocol import SandboxSpec
 from tests.support.engines import opened, switchboard
 from tests.support.sandboxes import eventually, fetch, python, run, sh, sleepers
@@ -22,9 +22,9 @@ MARK = "\x1emark"
 def test_output_is_told_from_the_wrappers_lines_however_it_is_cut(pieces, size):
     printed = b"".join(pieces)
     stream = f"{MARK} 7 99\n".encode() + printed + f"{MARK} 3 0 1 0 1\nlater".encode()
-    notes = Notes(MARK)
+    notes = OutputParser(MARK)
     assert b"".join(notes.feed(stream[at : at + size]) for at in range(0, len(stream), size)) == printed
-    assert (notes.birth, notes.ending) == (Birth(tick=99, pid=7), Ending(3, 0, 1, 0, 1))
+    assert (notes.start, notes.report) == (ProcessStart(tick=99, pid=7), ExitReport(3, 0, 1, 0, 1))
 
 
 def test_the_wrapper_does_not_show(start):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.sandbox.docker import upper_layer
+from runner.sandbox.docker.containers import upper_layer
 from tests.support.churn import ROUNDS, churn
 from tests.support.needs import missing
 from tests.support.sandboxes import sh

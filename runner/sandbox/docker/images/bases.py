@@ -13,9 +13,9 @@ from docker import auth
 from docker.errors import DockerException
 
 from runner.common.locks import exclusive
-from runner.sandbox.docker.engine import FULL_DISK, SLOW, Engine, Refused
-from runner.sandbox.docker.owner import BUILT
-from runner.sandbox.docker.workshop import Workshop
+from runner.sandbox.docker.engine.client import FULL_DISK, SLOW, Engine, Refused
+from runner.sandbox.docker.ownership.owner import BUILT
+from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image import stand_in
 from runner.sandbox.image.references import parse_reference
 from runner.sandbox.protocol import BuildError, Image, Progress, SandboxError
@@ -77,7 +77,7 @@ def import_rootfs(
     doing, status = "import an image", ""
     with tar.open("rb") as file:
         try:
-            deadline = time.monotonic() + engine.patience * SLOW
+            deadline = time.monotonic() + engine.timeout * SLOW
             for message in engine.feed("/images/create", doing, deadline, params=params, data=file):
                 if error := failure_in(message, doing):
                     raise Refused(doing, 500, error)
@@ -88,8 +88,10 @@ def import_rootfs(
 
 
 class Bases:
-    def __init__(self, workshop: Workshop, replace_images: Mapping[str, str], boot: stand_in.Boot) -> None:
-        self._workshop, self._engine = workshop, workshop.engine
+    def __init__(
+        self, resources: EngineResources, replace_images: Mapping[str, str], boot: stand_in.Boot
+    ) -> None:
+        self._resources, self._engine = resources, resources.engine
         self._replace_images, self._boot = replace_images, boot
 
     def choose(self, reference: str, progress: Progress, seconds: float) -> Stored:
@@ -144,8 +146,8 @@ class Bases:
         name = f"{STAND_IN_REPOSITORY}:{recipe.key}"
         if found := find_image(self._engine, name):
             return found
-        tar = stand_in.rootfs(progress, self._boot, self._workshop.check_open)
-        with exclusive("docker-stand-in", self._workshop.check_open):
+        tar = stand_in.rootfs(progress, self._boot, self._resources.check_open)
+        with exclusive("docker-stand-in", self._resources.check_open):
             if not find_image(self._engine, name):
                 progress("Loading the stand-in base into the Docker engine")
                 import_rootfs(self._engine, tar, name, {BUILT: "1"}, recipe.env)
@@ -153,7 +155,7 @@ class Bases:
 
     def require(self, name: str) -> Stored:
         """An image that has just been made."""
-        self._workshop.check_open()
+        self._resources.check_open()
         if found := find_image(self._engine, name):
             return found
         raise SandboxError(f"The Docker engine reported no error, yet it does not have {name}. Try again.")

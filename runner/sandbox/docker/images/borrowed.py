@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from runner.sandbox.docker.execution import LONGEST_VARIABLE
+from runner.sandbox.docker.containers.execution import LONGEST_VARIABLE
 from runner.sandbox.image.host_settings import HostSettings
 from runner.sandbox.protocol import BuildError
 

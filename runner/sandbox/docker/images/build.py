@@ -14,13 +14,13 @@ from runner.bundle.dockerfile import Dockerfile, Instruction, read_dockerfile
 from runner.common.errors import MachineError
 from runner.common.locks import exclusive
 from runner.common.text import mask
-from runner.sandbox.docker.engine import FULL_DISK, Engine, Refused
+from runner.sandbox.docker.engine.client import FULL_DISK, Engine, Refused
+from runner.sandbox.docker.engine.programs import engine_variables, plugin, run_program
 from runner.sandbox.docker.images import borrowed
 from runner.sandbox.docker.images.bases import Bases, failure_in, find_image
 from runner.sandbox.docker.images.build_context import write_context
 from runner.sandbox.docker.images.rewrite import TASK_FILES, Plan, Rewriter
-from runner.sandbox.docker.programs import engine_variables, plugin, run_program
-from runner.sandbox.docker.workshop import Workshop
+from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image.build_arguments import Arguments
 from runner.sandbox.image.context import ContextFile, content_key, context_files
 from runner.sandbox.image.host_settings import build_settings
@@ -67,11 +67,11 @@ class _Job:
 
 
 class Builder:
-    def __init__(self, workshop: Workshop, bases: Bases) -> None:
-        self._workshop, self._engine, self._bases = workshop, workshop.engine, bases
+    def __init__(self, resources: EngineResources, bases: Bases) -> None:
+        self._resources, self._engine, self._bases = resources, resources.engine, bases
 
     def build(self, source: ImageSource, progress: Progress, target: str | None = None) -> Image:
-        self._workshop.check_open()
+        self._resources.check_open()
         if source.dockerfile is None:
             return self._bases.choose(source.reference or "", progress, source.timeout).image
         dockerfile, classic = read_dockerfile(source.dockerfile), not has_buildkit(self._engine)
@@ -84,7 +84,7 @@ class Builder:
         files = context_files(source)
         job = _Job(source, dockerfile, plan, files, f"{REPOSITORY}:{_key(plan, files)}", progress)
         if not (built := find_image(self._engine, job.tag)):
-            with exclusive(job.tag.replace(":", "-"), self._workshop.check_open):
+            with exclusive(job.tag.replace(":", "-"), self._resources.check_open):
                 if not find_image(self._engine, job.tag):
                     self._run(job, classic)
             built = self._bases.require(job.tag)
@@ -122,7 +122,7 @@ class Builder:
                 for message in self._engine.feed(
                     "/build", doing, deadline, params=params, data=context, headers=headers
                 ):
-                    self._workshop.check_open()
+                    self._resources.check_open()
                     if error := failure_in(message, doing):
                         raise self._failed(job, error)
                     text = str(message.get("stream") or "")
@@ -159,7 +159,9 @@ class Builder:
                 "DOCKER_CONTEXT": "default",
             }
             env.update(engine_variables(self._engine.near_end))
-            code, _, job.output = run_program([*argv, str(context)], env, deadline, self._workshop.check_open)
+            code, _, job.output = run_program(
+                [*argv, str(context)], env, deadline, self._resources.check_open
+            )
         if code:
             if line := re.search(r"^Dockerfile:(\d+)$", job.output, re.MULTILINE):
                 job.at, job.output = _origin(job, int(line[1])), job.output[: line.start()]

@@ -15,7 +15,7 @@ from runner.bundle import dockerfile_words as words
 from runner.bundle.dockerfile import Dockerfile, Instruction, Stage
 from runner.sandbox.docker.images.bases import Stored
 from runner.sandbox.docker.images.borrowed import Loan
-from runner.sandbox.docker.owner import BUILT
+from runner.sandbox.docker.ownership.owner import BUILT
 from runner.sandbox.image.build_arguments import Arguments
 from runner.sandbox.image.references import architecture_in
 from runner.sandbox.protocol import BuildError

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.common.errors import InputError, MachineError
-from runner.sandbox.docker.engine import FULL_DISK, SLOW, Engine, Refused
+from runner.sandbox.docker.engine.client import FULL_DISK, SLOW, Engine, Refused
 from runner.sandbox.docker.images.bases import STAND_IN_REPOSITORY, failure_in
 from runner.sandbox.docker.images.build import REPOSITORY
-from runner.sandbox.docker.leftovers import SNAPSHOT
-from runner.sandbox.docker.owner import BUILT, any_alive
+from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
+from runner.sandbox.docker.ownership.owner import BUILT, any_alive
 from runner.sandbox.image.stand_in import recipe
 from runner.sandbox.protocol import SandboxError
 
@@ -40,7 +40,7 @@ def load(path: Path) -> list[str]:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     names, doing, error_text = [], f"load {path}", ""
     with file, closing(Engine()) as engine:
-        deadline = time.monotonic() + engine.patience * SLOW * SLOW
+        deadline = time.monotonic() + engine.timeout * SLOW * SLOW
         try:
             for message in engine.feed("/images/load", doing, deadline, params={"quiet": 1}, data=file):
                 error_text = error_text or failure_in(message, doing)

@@ -6,7 +6,7 @@ import subprocess
 
 from runner.common.errors import InputError
 from runner.common.files import read_json
-from runner.sandbox.docker.endpoint import config_folder
+from runner.sandbox.docker.engine.endpoint import config_folder
 from runner.sandbox.image.references import HUB
 
 _HUB_KEY = "https://index.docker.io/v1/"

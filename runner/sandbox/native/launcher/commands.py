@@ -12,10 +12,10 @@ import termios
 import time
 from contextlib import ExitStack, suppress
 
+from ...overlay import closing
 from . import linux
 from .execute import execute
 from .processes import Processes
-from .trees import closing
 from .wire import CHUNK, Channel
 
 TYPE_CHECKING = False

@@ -10,12 +10,13 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
+from ... import overlay
+from ...overlay import closing
 from . import linux, rootfs, sockets, trees, wire
 from .commands import Commands
 from .confine import filter_calls
 from .processes import Processes
 from .transfer import Unpacker, pack
-from .trees import closing
 from .wire import Channel
 
 TYPE_CHECKING = False
@@ -54,7 +55,7 @@ def run_init(channel: Channel, plan: dict[str, Any], call_filter: bytes, single_
 
 class Init:
     def __init__(self, limits: dict[str, Any], hosts: bytes, single_id: bool) -> None:
-        self.root = os.open("/", trees.FOLDER)
+        self.root = os.open("/", overlay.FOLDER)
         self._memory, self._hosts = limits["memory"], hosts
         self._processes = Processes()
         self._unpacker = Unpacker(self.root, layer=False, single_id=single_id)
@@ -103,7 +104,7 @@ class Init:
         try:
             parent = linux.open_inside(self.root, above, os.O_PATH | os.O_DIRECTORY)
         except OSError as error:
-            if error.errno in (*trees.CHANGED, errno.EXDEV, errno.EACCES):
+            if error.errno in (*overlay.CHANGED, errno.EXDEV, errno.EACCES):
                 raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
             raise
         with closing(parent):
@@ -137,7 +138,10 @@ class Init:
         with suppress(OSError), closing(linux.open_inside(self.root, _HOSTS, reading)) as file:
             if os.pread(file, len(self._hosts) + 1, 0) != self._hosts:
                 found.append(_HOSTS)
-        with suppress(OSError), closing(linux.open_inside(self.root, _SHARED_MEMORY, trees.FOLDER)) as folder:
+        with (
+            suppress(OSError),
+            closing(linux.open_inside(self.root, _SHARED_MEMORY, overlay.FOLDER)) as folder,
+        ):
             if os.listdir(folder):
                 found.append(_SHARED_MEMORY)
         channel.send(found)

@@ -8,10 +8,9 @@ import itertools
 import os
 from collections.abc import Callable
 
+from ...overlay import FOLDER, closing, list_changes
 from . import linux, trees
-from .changes import list_changes
 from .transfer import Unpacker, pack
-from .trees import FOLDER, closing
 from .wire import Channel
 
 _MOST_MOVED = 256

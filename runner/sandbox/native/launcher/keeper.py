@@ -10,11 +10,11 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
+from ...overlay import closing
 from . import linux, wire
 from .confine import build_filter, drop_capabilities
 from .init import run_init
 from .transfer import ID_COUNT
-from .trees import closing
 from .wire import Channel
 
 TYPE_CHECKING = False

@@ -8,6 +8,7 @@ import socket
 import sys
 from contextlib import suppress
 
+from ... import overlay
 from . import linux, rootfs, trees, wire
 from .janitor import Janitor
 from .keeper import Launcher
@@ -107,7 +108,7 @@ def _make_hub(hub: str) -> None:
     for name in _DEVICES:
         linux.write_file(f"{hub}/dev/{name}", b"")
         linux.bind(f"/dev/{name}", f"{hub}/dev/{name}")
-    with trees.closing(os.open(f"{hub}/sys", trees.FOLDER)) as system:
+    with overlay.closing(os.open(f"{hub}/sys", overlay.FOLDER)) as system:
         for name in ("class/net/lo", "fs/cgroup"):
             os.close(trees.make_folders(system, name))
         for name in _SYSTEM_FOLDERS:

@@ -5,8 +5,9 @@ import stat
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 
+from ... import overlay
+from ...overlay import FOLDER, closing
 from . import linux, trees
-from .trees import FOLDER, closing
 
 INERT = linux.NOSUID | linux.NODEV | linux.NOEXEC
 _KERNEL_FOLDERS = ("proc", "sys", "dev")
@@ -43,7 +44,7 @@ def why_no_overlay(run_folder: str) -> str:
     lower = f"{run_folder}/probe-lower"
     try:
         os.mkdir(lower)
-        os.setxattr(lower, trees.OPAQUE, b"y")
+        os.setxattr(lower, overlay.OPAQUE, b"y")
         os.mknod(f"{lower}/whiteout", stat.S_IFCHR, 0)
         _mount_overlay(f"{run_folder}/probe", [lower], "/stage")
         try:
@@ -83,7 +84,7 @@ def enter(folder: str, lowers: list[str], scaffold: str, lent: Mapping[str, byte
     _mount_overlay(folder, [*lowers, scaffold], "/stage/root")
     os.chdir("/stage/root")
     for name in _KERNEL_FOLDERS:
-        status = trees.look(None, name)
+        status = overlay.look(None, name)
         if status is None or not stat.S_ISDIR(status.st_mode):
             trees.remove(None, name)
             os.mkdir(name, 0o755)
@@ -127,7 +128,7 @@ def _lend(root: int, path: str, content: bytes, source: str) -> None:
     os.chmod(source, 0o644)
     above, name = os.path.split(path)
     with closing(trees.make_folders(root, above)) as parent, closing(os.open(source, os.O_PATH)) as file:
-        if trees.look(parent, name) is None:  # The image hides the scaffold's mount point.
+        if overlay.look(parent, name) is None:  # The image hides the scaffold's mount point.
             os.mknod(name, 0o644, dir_fd=parent)
         with closing(linux.detached_bind(file)) as mount:
             linux.attach(mount, parent, name)

@@ -4,8 +4,8 @@ import os
 import stat
 from contextlib import suppress
 
+from ...overlay import FOLDER, closing, look
 from . import linux
-from .trees import FOLDER, closing, look
 
 _MOST = 200
 _MOUNTED_AT = "/dev/.sockets"

@@ -10,8 +10,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from ...overlay import FOLDER, OPAQUE, closing, is_whiteout, look, open_listed, walk
 from . import linux
-from .trees import FOLDER, OPAQUE, closing, is_whiteout, look, make_folders, open_listed, remove, walk
+from .trees import make_folders, remove
 from .wire import CHUNK
 
 # Path, mode with its type, uid, gid, mtime in nanoseconds, size (for a device, its number), link target

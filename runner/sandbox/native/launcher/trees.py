@@ -1,73 +1,13 @@
-"""Walking, making and deleting folders that hostile programs wrote and may still be changing."""
+"""Measuring, making and deleting folders that hostile programs wrote and may still be changing."""
 
-import errno
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
+from ...overlay import FOLDER, closing, look, walk
 from . import linux
 
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-OPAQUE = "user.overlay.opaque"
-# What was listed a moment ago has gone, or is now something else.
-CHANGED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
-_LONGEST_PATH = 4096
 _DEEPEST_REMOVAL = 64
-
-
-@contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-def is_whiteout(status: os.stat_result) -> bool:
-    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
-
-
-def look(folder: int | None, name: str) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=folder)
-    except FileNotFoundError:
-        return None
-
-
-def open_listed(folder: int, name: str, flags: int) -> int | None:
-    try:
-        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
-    except OSError as error:
-        if error.errno in CHANGED:
-            return None
-        raise
-
-
-def walk(parent: int, top: str) -> Iterator[tuple[str, int, str, os.stat_result]]:
-    """Yield (path, folder, name, status) for `top` and all below it, parents first, past no link or mount."""
-    stack = [("", os.dup(parent), [top])]
-    try:
-        while stack:
-            prefix, folder, names = stack[-1]
-            if not names:
-                os.close(stack.pop()[1])
-                continue
-            name = names.pop()
-            if (status := look(folder, name)) is None:
-                continue
-            path = prefix + name
-            if len(path) > _LONGEST_PATH:
-                raise OSError(errno.ENAMETOOLONG, "folders are nested too deeply", path[:60] + "...")
-            yield path, folder, name, status
-            if not stat.S_ISDIR(status.st_mode) or (prefix and status.st_dev != os.fstat(folder).st_dev):
-                continue
-            if (child := open_listed(folder, name, FOLDER)) is not None:
-                stack.append((path + "/", child, []))
-                stack[-1][2].extend(sorted(os.listdir(child), reverse=True))
-    finally:
-        for _, folder, _ in stack:
-            os.close(folder)
 
 
 def disk_usage(path: str) -> int:

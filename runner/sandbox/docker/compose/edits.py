@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.common import limits
-from runner.sandbox.docker.compose_file import HOST_LOGS, MAIN, Model, in_bundle
-from runner.sandbox.docker.launch import keep_alive
-from runner.sandbox.docker.sandbox import IDLE_COMMAND
+from runner.sandbox.docker.compose.file import HOST_LOGS, MAIN, Model, in_bundle
+from runner.sandbox.docker.containers.launch import keep_alive
+from runner.sandbox.docker.containers.sandbox import IDLE_COMMAND
 from runner.sandbox.protocol import Image, SandboxSpec
 
 # With no address of its own on the bridge, the host cannot be reached over it either.

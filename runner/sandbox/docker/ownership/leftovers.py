@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from runner.sandbox.docker.engine import Engine, Refused
-from runner.sandbox.docker.owner import OWNER, TETHERED, forget_dead, may_be_alive
+from runner.sandbox.docker.engine.client import Engine, Refused
+from runner.sandbox.docker.ownership.owner import OWNER, TETHERED, forget_dead, may_be_alive
 from runner.sandbox.protocol import SandboxError
 
 # A snapshot's number.
@@ -11,7 +11,7 @@ SNAPSHOT = "runner.snapshot"
 
 
 @dataclass(frozen=True)
-class Thing:
+class EngineObject:
     kind: str
     id: str
     name: str
@@ -22,7 +22,7 @@ class Thing:
         return f"{'snapshot' if self.kind == 'images' else self.kind.removesuffix('s')} {self.name}"
 
 
-def owned(engine: Engine, label: str) -> list[Thing]:
+def owned(engine: Engine, label: str) -> list[EngineObject]:
     """All that has the label, in an order in which it can be removed."""
     things = []
     for kind in ("containers", "networks", "volumes", "images"):
@@ -30,7 +30,9 @@ def owned(engine: Engine, label: str) -> list[Thing]:
         for found in engine.labelled(kind, label, **params):
             labels, key = found.get("Labels") or {}, found.get("Id") or found["Name"]
             name = (found.get("Names") or [found.get("Name")])[0] if kind != "images" else None
-            thing = Thing(kind, key, (name or key[7:19]).lstrip("/"), labels, found.get("State") == "running")
+            thing = EngineObject(
+                kind, key, (name or key[7:19]).lstrip("/"), labels, found.get("State") == "running"
+            )
             if _is_ours(thing, found.get("RepoTags") or []):
                 things.append(thing)
     # A snapshot is numbered after the one that it was made from, and must go before it.
@@ -39,7 +41,7 @@ def owned(engine: Engine, label: str) -> list[Thing]:
     return [thing for thing in things if thing.kind != "images"] + snapshots
 
 
-def remove_all(engine: Engine, things: list[Thing]) -> dict[str, Refused]:
+def remove_all(engine: Engine, things: list[EngineObject]) -> dict[str, Refused]:
     """Returns the refusals, by id."""
     refusals = {}
     for thing in things:
@@ -72,7 +74,7 @@ def clean(dry_run: bool) -> list[str]:
     return [str(thing) for thing in dead]
 
 
-def _is_ours(thing: Thing, tags: list[str]) -> bool:
+def _is_ours(thing: EngineObject, tags: list[str]) -> bool:
     """Labels are inherited, so they do not settle it: a user may have tagged or started one of our images."""
     if thing.kind == "images":
         return thing.labels.get(SNAPSHOT, "").isdecimal() and set(tags) <= {"<none>:<none>"}

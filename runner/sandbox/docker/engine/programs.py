@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.common.errors import MachineError
-from runner.sandbox.docker.endpoint import Endpoint, config_folder
+from runner.sandbox.docker.engine.endpoint import Endpoint, config_folder
 
 _PLUGIN_FOLDERS = ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec", "/opt/homebrew/lib")
 

@@ -4,8 +4,8 @@ import itertools
 import threading
 from dataclasses import dataclass, replace
 
-from runner.sandbox.docker.leftovers import SNAPSHOT
-from runner.sandbox.docker.workshop import Workshop
+from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
+from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.protocol import Image, SandboxSpec
 
 
@@ -20,9 +20,9 @@ class _Snapshot:
     discarded: bool = False
 
 
-class Snapshots:
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
+class DockerSnapshots:
+    def __init__(self, resources: EngineResources) -> None:
+        self._resources = resources
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
         self._known: dict[str, _Snapshot] = {}
@@ -45,8 +45,8 @@ class Snapshots:
             "pause": int(freeze),
             "changes": f"LABEL {SNAPSHOT}={next(self._numbers)}",
         }
-        with self._workshop.making():
-            made = self._workshop.engine.call(
+        with self._resources.creating():
+            made = self._resources.engine.call(
                 "POST", "/commit", "take a snapshot", slow=True, params=params, json={}
             )
         self.hold(spec.image)
@@ -65,7 +65,7 @@ class Snapshots:
             if not known or known.discarded:
                 return
             known.discarded = True
-        self._workshop.later(lambda: self.release(image))
+        self._resources.later(lambda: self.release(image))
 
     def release(self, image: Image) -> None:
         with self._lock:
@@ -75,5 +75,5 @@ class Snapshots:
             if known.holders:
                 return
             del self._known[image.id]
-        self._workshop.engine.remove("images", image.id)
+        self._resources.engine.remove("images", image.id)
         self.release(known.parent)

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from runner.sandbox.docker import forwarder
-from runner.sandbox.docker.engine import Refused
-from runner.sandbox.docker.sandbox import DockerSandbox
-from runner.sandbox.docker.stream import STDOUT, Stream, shut_down
+from runner.sandbox.docker.containers import forwarder
+from runner.sandbox.docker.containers.sandbox import DockerSandbox
+from runner.sandbox.docker.engine.client import Refused
+from runner.sandbox.docker.engine.stream import STDOUT, Stream, shut_down
 from runner.sandbox.protocol import ConnectionHandler, SandboxError
 
 # Runs the forwarder for a task whose own image cannot.
@@ -36,17 +36,17 @@ class _NotListening(SandboxError):
 
 
 def _forward(sandbox: DockerSandbox, image: str) -> None:
-    workshop, handlers = sandbox.workshop, sandbox.spec.ports
+    resources, handlers = sandbox.resources, sandbox.spec.ports
     argv = ["python3", "-I", "-S", "-c", inspect.getsource(forwarder), *map(str, handlers)]
-    name, stream = workshop.start_side(image, argv, NetworkMode=f"container:{sandbox.network_holder}")
+    name, stream = resources.start_side(image, argv, NetworkMode=f"container:{sandbox.network_holder}")
     end = _RunnerEnd(stream, handlers)
     threading.Thread(target=end.run, daemon=True).start()
 
     def stop() -> None:
         stream.abort()
-        workshop.remove_later(name)
+        resources.remove_later(name)
 
-    end.settled.wait(workshop.engine.patience)
+    end.settled.wait(resources.engine.timeout)
     if not end.listening:
         stop()
         raise _NotListening(f"The sandbox's ports could not be opened: {end.complaint or 'no answer'}")

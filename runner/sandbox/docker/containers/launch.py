@@ -6,13 +6,13 @@ from typing import Any
 from runner.common import limits
 from runner.common.errors import MachineError
 from runner.sandbox.archive import Member
-from runner.sandbox.docker import scripts
-from runner.sandbox.docker.container import IN_THE_WAY
-from runner.sandbox.docker.engine import Engine, Refused
-from runner.sandbox.docker.failed_start import NO_SUCH_USER
-from runner.sandbox.docker.sandbox import IDLE_COMMAND, DockerSandbox
-from runner.sandbox.docker.snapshots import Snapshots
-from runner.sandbox.docker.stream import Stream
+from runner.sandbox.docker.containers import scripts
+from runner.sandbox.docker.containers.container import IN_THE_WAY
+from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER
+from runner.sandbox.docker.containers.sandbox import IDLE_COMMAND, DockerSandbox
+from runner.sandbox.docker.containers.snapshots import DockerSnapshots
+from runner.sandbox.docker.engine.client import Engine, Refused
+from runner.sandbox.docker.engine.stream import Stream
 from runner.sandbox.protocol import Resources, SandboxWrecked
 
 _HOSTS = Member(
@@ -22,15 +22,15 @@ _HOSTS = Member(
 _BROKEN_FILES = (scripts.SHELL, *NO_SUCH_USER, *IN_THE_WAY)
 
 
-def launch(sandbox: DockerSandbox, snapshots: Snapshots, files: Sequence[Member]) -> Stream:
+def launch(sandbox: DockerSandbox, snapshots: DockerSnapshots, files: Sequence[Member]) -> Stream:
     """Start it, and return the input of its first process, where a line starts the entrypoint."""
-    workshop, spec = sandbox.workshop, sandbox.spec
+    resources, spec = sandbox.resources, sandbox.spec
     sandbox.has_entrypoint = spec.run_entrypoint and bool(spec.image.entrypoint)
     try:
-        workshop.create(sandbox.name, _config(sandbox, snapshots))
+        resources.create(sandbox.name, _config(sandbox, snapshots))
         if files or sandbox.offline:
             sandbox.put_while_idle([_HOSTS, *files] if sandbox.offline else files)
-        tether = workshop.start(sandbox.name, output=False)
+        tether = resources.start(sandbox.name, output=False)
     except Refused as error:
         if spec.resources.gpus and any(word in error.reason.lower() for word in ("gpu", "nvidia")):
             raise MachineError(
@@ -57,7 +57,7 @@ def cpus_allowed(engine: Engine, resources: Resources) -> float | None:
     return float(max(0.01, min(resources.cpus, engine.info["NCPU"])))
 
 
-def _config(sandbox: DockerSandbox, snapshots: Snapshots) -> dict[str, Any]:
+def _config(sandbox: DockerSandbox, snapshots: DockerSnapshots) -> dict[str, Any]:
     spec, image = sandbox.spec, sandbox.spec.image
     # Commands get their variables one by one. Only an entrypoint needs them on the container.
     env = {**image.env, **(spec.env if sandbox.has_entrypoint else {})}

@@ -49,9 +49,9 @@ def engine_answers() -> bool:
         endpoint = find_endpoint()
         if endpoint.is_missing:
             return False
-        from runner.sandbox.docker.engine import Engine
+        from runner.sandbox.docker.engine.client import Engine
 
-        Engine(endpoint, patience=PROBE_SECONDS).close()
+        Engine(endpoint, timeout=PROBE_SECONDS).close()
     except MachineError:
         return False
     return True

@@ -12,8 +12,8 @@ from typing import Any
 from runner.common.errors import InputError, MachineError
 from runner.common.text import mask
 from runner.sandbox import archive
-from runner.sandbox.docker import compose_edits as edits
-from runner.sandbox.docker.compose_file import (
+from runner.sandbox.docker.compose import edits
+from runner.sandbox.docker.compose.file import (
     MAIN,
     Model,
     check_logs,
@@ -23,13 +23,18 @@ from runner.sandbox.docker.compose_file import (
     privileges,
     read_model,
 )
-from runner.sandbox.docker.container import DockerContainer
-from runner.sandbox.docker.engine import FULL_DISK, Refused
+from runner.sandbox.docker.containers.container import DockerContainer
+from runner.sandbox.docker.containers.launch import cpus_allowed
+from runner.sandbox.docker.containers.sandbox import DockerSandbox
+from runner.sandbox.docker.engine.client import FULL_DISK, Refused
+from runner.sandbox.docker.engine.programs import (
+    compose_program,
+    engine_variables,
+    run_if_killed,
+    run_program,
+)
 from runner.sandbox.docker.images.build import Builder
-from runner.sandbox.docker.launch import cpus_allowed
-from runner.sandbox.docker.leftovers import owned, remove_all
-from runner.sandbox.docker.programs import compose_program, engine_variables, run_if_killed, run_program
-from runner.sandbox.docker.sandbox import DockerSandbox
+from runner.sandbox.docker.ownership.leftovers import owned, remove_all
 from runner.sandbox.protocol import (
     BackendOptions,
     BuildError,
@@ -77,12 +82,12 @@ def _accepted(
     return model
 
 
-class Project:
+class ComposeProject:
     def __init__(self, sandbox: DockerSandbox, compose: Compose, builder: Builder) -> None:
         self._sandbox, self._compose, self._builder = sandbox, compose, builder
-        self._workshop, self._engine = sandbox.workshop, sandbox.engine
+        self._resources, self._engine = sandbox.resources, sandbox.engine
         self._label = f"{PROJECT}={sandbox.name}"
-        self._labels = {**self._workshop.owner.labels, PROJECT: sandbox.name}
+        self._labels = {**self._resources.owner.labels, PROJECT: sandbox.name}
         self._deadline = time.monotonic() + compose.timeout
         self._services: dict[str, DockerContainer] = {}
 
@@ -97,14 +102,14 @@ class Project:
         edits.make_private(model, sandbox.name, self._labels)
         cpus = cpus_allowed(self._engine, spec.resources)
         sandbox.has_entrypoint = edits.adapt_main(model["services"][MAIN], spec, images[MAIN], cpus)
-        with tempfile.TemporaryDirectory() as scratch, self._workshop.making():
+        with tempfile.TemporaryDirectory() as scratch, self._resources.creating():
             path = Path(scratch, "compose.json")
             path.write_text(json.dumps(map_text(model, lambda text: text.replace("$", "$$"))))
             # Services have no tether, since their first process is their own.
             sandbox.on_end(run_if_killed(self._argv("stop", "--timeout=0"), self._env(scratch)))
             try:
                 # Cut short, it could leave the engine making a container that no clean-up has seen.
-                self._call(path, max(self._deadline, time.monotonic() + self._engine.patience), "create")
+                self._call(path, max(self._deadline, time.monotonic() + self._engine.timeout), "create")
                 self._copy_in(copies, files)
                 self._call(path, self._deadline, "up", "--detach", "--wait", "--no-recreate")
             finally:
@@ -127,7 +132,7 @@ class Project:
         sandbox = self._sandbox
         for found in self._containers():
             name = found["Labels"][_SERVICE]
-            container = DockerContainer(self._workshop, found["Id"], sandbox.clean_image, {})
+            container = DockerContainer(self._resources, found["Id"], sandbox.clean_image, {})
             if members := [archive.host_file(source, target) for source, target in copies.files[name]]:
                 _unpack(container, members)
             if name != MAIN:
@@ -141,7 +146,7 @@ class Project:
 
     def _fill(self, volumes: Mapping[Path, str]) -> None:
         """Through a container that never starts, since a service's own mount may be read-only."""
-        name, members = self._workshop.owner.new_name(), []
+        name, members = self._resources.owner.new_name(), []
         for folder, volume in volumes.items():
             # Services run as any user, and none of them owns the bundle.
             members += [
@@ -151,8 +156,8 @@ class Project:
         binds = [f"{self._sandbox.name}_{volume}:/{volume}" for volume in volumes.values()]
         config = {"Image": self._sandbox.clean_image, "Entrypoint": ["true"], "HostConfig": {"Binds": binds}}
         try:
-            self._workshop.create(name, config)
-            _unpack(DockerContainer(self._workshop, name, "", {}), members)
+            self._resources.create(name, config)
+            _unpack(DockerContainer(self._resources, name, "", {}), members)
         finally:
             self._engine.remove("containers", name)
 
@@ -206,7 +211,7 @@ class Project:
     def _down(self) -> None:
         for service in self._services.values():
             service.stop(SandboxError("The sandbox has been ended."))
-        self._workshop.later(lambda: remove_all(self._engine, owned(self._engine, self._label)))
+        self._resources.later(lambda: remove_all(self._engine, owned(self._engine, self._label)))
 
 
 def _unpack(container: DockerContainer, members: Iterable[archive.Member]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.common.errors import InputError, MachineError
 from runner.common.files import read_text
-from runner.sandbox.docker.programs import compose_program, run_program
+from runner.sandbox.docker.engine.programs import compose_program, run_program
 from runner.sandbox.protocol import ImageSource, Resources
 
 MAIN = "main"

@@ -15,13 +15,13 @@ import requests
 
 from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member, packed
-from runner.sandbox.docker.download import tar_in
-from runner.sandbox.docker.engine import SLOW, Refused
-from runner.sandbox.docker.execution import Birth, Execution, new_mark, wrap
-from runner.sandbox.docker.failed_start import NO_SUCH_USER, is_own_doing, never_ran
-from runner.sandbox.docker.reaper import reap
-from runner.sandbox.docker.stream import CHUNK, Stream
-from runner.sandbox.docker.workshop import Workshop
+from runner.sandbox.docker.containers.download import tar_in
+from runner.sandbox.docker.containers.execution import Execution, ProcessStart, new_mark, wrap
+from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER, is_own_doing, never_ran
+from runner.sandbox.docker.containers.reaper import reap
+from runner.sandbox.docker.engine.client import SLOW, Refused
+from runner.sandbox.docker.engine.stream import CHUNK, Stream
+from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.protocol import Command, Exit, SandboxError, SandboxWrecked
 
 CANNOT_START, KILLED = 126, 137
@@ -33,8 +33,10 @@ BAD_PATH = (*IN_THE_WAY, "no such file")
 
 
 class DockerContainer:
-    def __init__(self, workshop: Workshop, name: str, clean_image: str, env: Mapping[str, str]) -> None:
-        self.workshop, self.engine, self.name = workshop, workshop.engine, name
+    def __init__(
+        self, resources: EngineResources, name: str, clean_image: str, env: Mapping[str, str]
+    ) -> None:
+        self.resources, self.engine, self.name = resources, resources.engine, name
         self.path = f"/containers/{name}"
         # An image that no agent has touched, for the reaper.
         self.clean_image = clean_image
@@ -46,15 +48,15 @@ class DockerContainer:
         # Commands that are running or may have left something running.
         self._live: set[Execution] = set()
         self._draining: deque[Execution] = deque()
-        self._last_birth = Birth(0, 0)
-        self._first_agent_birth: Birth | None = None
+        self._last_start = ProcessStart(0, 0)
+        self._first_agent_start: ProcessStart | None = None
         # As the commands' wrappers saw them.
         self._edited_hosts = self._has_shm_files = False
 
     def run(self, command: Command) -> Exit:
         with self.explained():
             try:
-                execution, birth = self._begin(command)
+                execution, start = self._begin(command)
             except Refused as error:
                 # Podman refuses the call, where Docker reports a command that could not start.
                 if not any(words in error.reason for words in NO_SUCH_USER):
@@ -63,7 +65,7 @@ class DockerContainer:
                     command.output(f"{error.reason}\n".encode())
                 return Exit(CANNOT_START)
             try:
-                return self._finish(execution, birth, command)
+                return self._finish(execution, start, command)
             finally:
                 self._let_go(execution)
 
@@ -137,7 +139,7 @@ class DockerContainer:
 
     def final_state(self, exec_id: str) -> dict[str, Any]:
         """Of a command whose output has ended."""
-        deadline = time.monotonic() + self.engine.patience
+        deadline = time.monotonic() + self.engine.timeout
         while time.monotonic() < deadline:
             self.check()
             state = self.engine.call("GET", f"/exec/{exec_id}/json", "give a command's exit code")
@@ -152,7 +154,7 @@ class DockerContainer:
                 "GET",
                 f"{self.path}/archive",
                 f"read {path}",
-                wait=self.engine.patience * SLOW,
+                wait=self.engine.timeout * SLOW,
                 params={"path": path.encode(errors="surrogateescape")},
                 headers={"Accept-Encoding": "identity"},
                 stream=True,
@@ -164,24 +166,24 @@ class DockerContainer:
                 raise FileNotFoundError(path) from None
             raise
 
-    def _begin(self, command: Command) -> tuple[Execution, Birth]:
+    def _begin(self, command: Command) -> tuple[Execution, ProcessStart]:
         mark, env = new_mark(), {**self._env, **command.env}
         with self._turn:
             execution = self._open(command, *wrap(command.argv, env, mark), mark)
-            execution.await_birth(self.engine.patience)
-            if execution.hung_up and not execution.notes.birth:
+            execution.await_start(self.engine.timeout)
+            if execution.hung_up and not execution.parser.start:
                 # No working shell, or no such user or folder. The engine runs it, or says why not.
                 self._let_go(execution)
                 self._exit_code(execution)
                 execution = self._open(command, command.argv, env, mark)
-            last = self._last_birth
-            self._last_birth = execution.notes.birth or Birth(last.tick, last.pid + 1)
-            if command.by_agent and self._first_agent_birth is None:
-                self._first_agent_birth = self._last_birth
-            birth = self._last_birth
+            last = self._last_start
+            self._last_start = execution.parser.start or ProcessStart(last.tick, last.pid + 1)
+            if command.by_agent and self._first_agent_start is None:
+                self._first_agent_start = self._last_start
+            start = self._last_start
         if command.stdin:
             threading.Thread(target=_send, args=(execution.stream, command.stdin), daemon=True).start()
-        return execution, birth
+        return execution, start
 
     def _open(self, command: Command, argv: Sequence[str], env: Mapping[str, str], mark: str) -> Execution:
         execution = Execution(*self.open_exec(command, argv, env), mark, by_agent=command.by_agent)
@@ -190,18 +192,18 @@ class DockerContainer:
             execution.stream.abort()
         return execution
 
-    def _finish(self, execution: Execution, birth: Birth, command: Command) -> Exit:
+    def _finish(self, execution: Execution, start: ProcessStart, command: Command) -> Exit:
         deadline = time.monotonic() + (math.inf if command.timeout is None else command.timeout)
-        while not execution.relay(command.output, min(deadline - time.monotonic(), self.engine.patience)):
+        while not execution.relay(command.output, min(deadline - time.monotonic(), self.engine.timeout)):
             if time.monotonic() >= deadline:
-                self._reap(birth, [other for other in list(self._live) if other is not execution])
+                self._reap(start, [other for other in list(self._live) if other is not execution])
                 execution.relay(command.output, 5)
                 self.check()
                 return Exit(KILLED, timed_out=True)
             # A quiet command and a hung engine sound alike.
             self._check_running()
         self.check()
-        if ending := execution.notes.ending:
+        if ending := execution.parser.report:
             self._edited_hosts |= bool(ending.edited_hosts)
             self._has_shm_files = bool(ending.has_shm_files)
             return Exit(ending.code, out_of_memory=ending.memory_kills > 0)
@@ -213,13 +215,13 @@ class DockerContainer:
     def _exit_code(self, execution: Execution) -> int:
         """As the engine has it. Raises if the engine is to blame for a command that never started."""
         state, said = self.final_state(execution.id), execution.opening.decode(errors="replace").strip()
-        unstarted = not execution.notes.birth and never_ran(self.engine, state, said)
+        unstarted = not execution.parser.start and never_ran(self.engine, state, said)
         if unstarted and not is_own_doing(self.engine, self.name, said):
             raise Refused("start a command", 500, said or "it gave no reason")
         return int(state["ExitCode"])
 
     def _let_go(self, execution: Execution) -> None:
-        ending = execution.notes.ending
+        ending = execution.parser.report
         if ending and not ending.left_processes:
             self._live.discard(execution)
             execution.stream.close()
@@ -229,10 +231,10 @@ class DockerContainer:
             if len(self._draining) > MOST_DRAINED:
                 self._draining.popleft().stream.abort()
 
-    def _reap(self, since: Birth, spared: list[Execution]) -> None:
+    def _reap(self, since: ProcessStart, spared: list[Execution]) -> None:
         with self._turn:
-            sessions = [other.notes.birth.pid for other in spared if other.notes.birth]
-            if reap(self.workshop, self.name, self.clean_image, since, sessions):
+            sessions = [other.parser.start.pid for other in spared if other.parser.start]
+            if reap(self.resources, self.name, self.clean_image, since, sessions):
                 return
         self._check_running()
         self.stop(SandboxWrecked("The sandbox's processes could not be ended, so it was."))

@@ -9,14 +9,14 @@ from typing import IO, Literal
 from runner.common.errors import RunnerError
 from runner.common.limits import MIB
 from runner.sandbox.archive import Member
-from runner.sandbox.docker import scripts
-from runner.sandbox.docker.container import BAD_PATH, DockerContainer
-from runner.sandbox.docker.engine import Refused
-from runner.sandbox.docker.freezer import frozen
-from runner.sandbox.docker.snapshots import Snapshots
-from runner.sandbox.docker.terminal import DockerTerminal
-from runner.sandbox.docker.upper_layer import read_changes
-from runner.sandbox.docker.workshop import Workshop
+from runner.sandbox.docker.containers import scripts
+from runner.sandbox.docker.containers.container import BAD_PATH, DockerContainer
+from runner.sandbox.docker.containers.freezer import frozen
+from runner.sandbox.docker.containers.snapshots import DockerSnapshots
+from runner.sandbox.docker.containers.terminal import DockerTerminal
+from runner.sandbox.docker.containers.upper_layer import read_changes
+from runner.sandbox.docker.engine.client import Refused
+from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.protocol import (
     Change,
     Command,
@@ -37,8 +37,10 @@ _KINDS: tuple[Literal["modified"], Literal["added"], Literal["deleted"]] = ("mod
 
 
 class DockerSandbox(DockerContainer):
-    def __init__(self, workshop: Workshop, snapshots: Snapshots, name: str, spec: SandboxSpec) -> None:
-        super().__init__(workshop, name, snapshots.origin(spec.image), spec.env)
+    def __init__(
+        self, resources: EngineResources, snapshots: DockerSnapshots, name: str, spec: SandboxSpec
+    ) -> None:
+        super().__init__(resources, name, snapshots.origin(spec.image), spec.env)
         self.spec = spec
         self.services: Mapping[str, Container] = {}
         # The container whose network this one is in, and whether that network is loopback alone.
@@ -92,8 +94,8 @@ class DockerSandbox(DockerContainer):
             # The engine starts a terminal with no size, so the command waits until it has one.
             argv = [scripts.SHELL, "-c", scripts.AWAIT_SIZE, "sh", *command.argv]
             exec_id, stream = self.open_exec(command, argv, env, terminal=True)
-            if command.by_agent and self._first_agent_birth is None:
-                self._first_agent_birth = self._last_birth
+            if command.by_agent and self._first_agent_start is None:
+                self._first_agent_start = self._last_start
             terminal = DockerTerminal(self, exec_id, stream)
             self._terminals.append(terminal)
             self.on_end(terminal.close)
@@ -102,8 +104,8 @@ class DockerSandbox(DockerContainer):
 
     def kill_agent(self) -> None:
         with self.explained():
-            if self._first_agent_birth is not None:
-                self._reap(self._first_agent_birth, [each for each in list(self._live) if not each.by_agent])
+            if self._first_agent_start is not None:
+                self._reap(self._first_agent_start, [each for each in list(self._live) if not each.by_agent])
 
     def busy(self) -> bool:
         with self.explained():
@@ -164,7 +166,7 @@ class DockerSandbox(DockerContainer):
                 self.kill()
             for action in reversed(self._on_end):
                 action()
-        self.workshop.later(self._remove)
+        self.resources.later(self._remove)
 
     @property
     def _may_be_busy(self) -> bool:

@@ -7,21 +7,21 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from runner.common.errors import RunnerError
-from runner.sandbox.docker.engine import Engine, Refused
-from runner.sandbox.docker.leftovers import owned, remove_all
-from runner.sandbox.docker.owner import OWNER, TETHERED, Owner
-from runner.sandbox.docker.stream import Stream
+from runner.sandbox.docker.engine.client import Engine, Refused
+from runner.sandbox.docker.engine.stream import Stream
+from runner.sandbox.docker.ownership.leftovers import owned, remove_all
+from runner.sandbox.docker.ownership.owner import OWNER, TETHERED, Owner
 from runner.sandbox.protocol import SandboxError
 
 
-class Workshop:
+class EngineResources:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.owner = Owner()
         self.closed = False
         self._chores = ThreadPoolExecutor(4, "docker-clean-up")
         self._changed = threading.Condition()
-        self._making = 0
+        self._creating = 0
         self._made_any = False
 
     def check_open(self) -> None:
@@ -29,17 +29,17 @@ class Workshop:
             raise SandboxError("The Docker back end has been closed.")
 
     @contextmanager
-    def making(self) -> Iterator[None]:
+    def creating(self) -> Iterator[None]:
         """Go round whatever makes something in the engine, so that `close` does not sweep too soon."""
         with self._changed:
             self.check_open()
-            self._making += 1
+            self._creating += 1
             self._made_any = True
         try:
             yield
         finally:
             with self._changed:
-                self._making -= 1
+                self._creating -= 1
                 self._changed.notify_all()
 
     def create(self, name: str, config: dict[str, Any]) -> None:
@@ -54,7 +54,7 @@ class Workshop:
             "Healthcheck": None if self.engine.is_podman else {"Test": ["NONE"]},
             "HostConfig": {**config["HostConfig"], "LogConfig": {"Type": "none"}, "Init": False},
         }
-        with self.making():
+        with self.creating():
             self.engine.call(
                 "POST", "/containers/create", "make a container", params={"name": name}, json=config
             )
@@ -104,7 +104,7 @@ class Workshop:
 
     def close(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._making, self.engine.patience)
+            self._changed.wait_for(lambda: not self._creating, self.engine.timeout)
         # An engine that hangs is waited for once, not once for each chore.
         answers = self._made_any and self._answers()
         self._chores.shutdown(wait=answers, cancel_futures=not answers)

@@ -9,8 +9,8 @@ from typing import IO, Any
 
 import requests
 
-from runner.sandbox.docker.engine import SLOW, Engine
-from runner.sandbox.docker.stream import CHUNK
+from runner.sandbox.docker.engine.client import SLOW, Engine
+from runner.sandbox.docker.engine.stream import CHUNK
 
 # In a file's mode, as Go spells it.
 _SYMLINK = 1 << 27
@@ -37,5 +37,5 @@ class _Body(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with self._engine.failures(self._doing, self._engine.patience * SLOW):
+        with self._engine.failures(self._doing, self._engine.timeout * SLOW):
             return int(self._response.raw.readinto(buffer))

@@ -7,7 +7,7 @@ import math
 import re
 from typing import Any
 
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.engine.client import Engine
 
 NO_SUCH_USER = ("unable to find user", "unable to find group")
 # How runc, crun and the engines say that the command, or the container's own files, are to blame.

@@ -7,8 +7,8 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from runner.sandbox.docker import scripts
-from runner.sandbox.docker.stream import Stream
+from runner.sandbox.docker.containers import scripts
+from runner.sandbox.docker.engine.stream import Stream
 
 # Linux refuses a variable of over 128 KiB.
 LONGEST_VARIABLE = 100_000
@@ -16,14 +16,14 @@ _LONGEST_NOTE = 80
 _LONGEST_REASON = 1000
 
 
-class Birth(NamedTuple):
+class ProcessStart(NamedTuple):
     """When a process began: clock ticks since boot, and its pid to settle a tie."""
 
     tick: int
     pid: int
 
 
-class Ending(NamedTuple):
+class ExitReport(NamedTuple):
     code: int
     memory_kills: int
     left_processes: int
@@ -49,27 +49,27 @@ def wrap(argv: Sequence[str], env: Mapping[str, str], mark: str) -> tuple[list[s
     return [scripts.SHELL, "-c", f'eval "${scripts.OURS}"', "sh", *shown], {**env, scripts.OURS: script}
 
 
-class Notes:
+class OutputParser:
     """Splits output into what the command printed and the numbers on the wrapper's lines."""
 
     def __init__(self, mark: str) -> None:
         self._mark = mark.encode()
         self._line = re.compile(re.escape(self._mark) + rb"((?: \d{1,20}){2,5})\n")
         self._held = b""
-        self.birth: Birth | None = None
-        self.ending: Ending | None = None
+        self.start: ProcessStart | None = None
+        self.report: ExitReport | None = None
 
     def feed(self, data: bytes) -> bytes:
         """The part that is surely the command's. What follows the wrapper's last line is dropped."""
         data, self._held, printed = self._held + data, b"", b""
-        while not self.ending and (line := self._line.search(data)):
+        while not self.report and (line := self._line.search(data)):
             printed, data = printed + data[: line.start()], data[line.end() :]
             numbers = [int(number) for number in line[1].split()]
-            if len(numbers) == len(Ending._fields):
-                self.ending = Ending(*numbers)
-            elif not self.birth:
-                self.birth = Birth(tick=numbers[1], pid=numbers[0])
-        if self.ending:
+            if len(numbers) == len(ExitReport._fields):
+                self.report = ExitReport(*numbers)
+            elif not self.start:
+                self.start = ProcessStart(tick=numbers[1], pid=numbers[0])
+        if self.report:
             return printed
         at = data.rfind(self._mark[:1], -len(self._mark) - _LONGEST_NOTE)
         if at >= 0 and self._mark.startswith(data[at : at + len(self._mark)]):
@@ -84,7 +84,7 @@ class Notes:
 class Execution:
     def __init__(self, exec_id: str, stream: Stream, mark: str, *, by_agent: bool) -> None:
         self.id, self.stream, self.by_agent = exec_id, stream, by_agent
-        self.notes = Notes(mark)
+        self.parser = OutputParser(mark)
         self.hung_up = False
         # How its output began. If it never started, that is the engine's reason.
         self.opening = b""
@@ -92,13 +92,13 @@ class Execution:
 
     @property
     def finished(self) -> bool:
-        return self.hung_up or self.notes.ending is not None
+        return self.hung_up or self.parser.report is not None
 
-    def await_birth(self, seconds: float) -> None:
+    def await_start(self, seconds: float) -> None:
         """Wait for the wrapper's first line. A missing or replaced shell never sends it."""
         deadline = time.monotonic() + seconds
         try:
-            while not (self.notes.birth or self.finished or len(self._early) > LONGEST_VARIABLE):
+            while not (self.parser.start or self.finished or len(self._early) > LONGEST_VARIABLE):
                 self._early += self._read(deadline)
         except TimeoutError:
             return
@@ -126,6 +126,6 @@ class Execution:
     def _read(self, deadline: float) -> bytes:
         if piece := self.stream.read(deadline):
             self.opening += piece[1][: _LONGEST_REASON - len(self.opening)]
-            return self.notes.feed(piece[1])
+            return self.parser.feed(piece[1])
         self.hung_up = True
-        return self.notes.rest()
+        return self.parser.rest()

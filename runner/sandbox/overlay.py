@@ -1,18 +1,81 @@
-"""What an overlay's upper layer changes in the layers below it."""
+"""Reading overlay layers: walking one safely, and listing what it changes in those below it.
+
+Both back ends use this, the native one in its launcher too, so it imports only the standard library.
+"""
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
-
-from .trees import FOLDER, OPAQUE, closing, is_whiteout, look, open_listed, walk
+from contextlib import contextmanager
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
 
     Kind = Literal["added", "modified", "deleted"]
+
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+OPAQUE = "user.overlay.opaque"
+# What was listed a moment ago has gone, or is now something else.
+CHANGED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
+_LONGEST_PATH = 4096
+
+
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def is_whiteout(status: os.stat_result) -> bool:
+    return stat.S_ISCHR(status.st_mode) and status.st_rdev == 0
+
+
+def look(folder: int | None, name: str) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+
+
+def open_listed(folder: int, name: str, flags: int) -> int | None:
+    try:
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+    except OSError as error:
+        if error.errno in CHANGED:
+            return None
+        raise
+
+
+def walk(parent: int, top: str) -> Iterator[tuple[str, int, str, os.stat_result]]:
+    """Yield (path, folder, name, status) for `top` and all below it, parents first, past no link or mount."""
+    stack = [("", os.dup(parent), [top])]
+    try:
+        while stack:
+            prefix, folder, names = stack[-1]
+            if not names:
+                os.close(stack.pop()[1])
+                continue
+            name = names.pop()
+            if (status := look(folder, name)) is None:
+                continue
+            path = prefix + name
+            if len(path) > _LONGEST_PATH:
+                raise OSError(errno.ENAMETOOLONG, "folders are nested too deeply", path[:60] + "...")
+            yield path, folder, name, status
+            if not stat.S_ISDIR(status.st_mode) or (prefix and status.st_dev != os.fstat(folder).st_dev):
+                continue
+            if (child := open_listed(folder, name, FOLDER)) is not None:
+                stack.append((path + "/", child, []))
+                stack[-1][2].extend(sorted(os.listdir(child), reverse=True))
+    finally:
+        for _, folder, _ in stack:
+            os.close(folder)
 
 
 def _is_opaque(folder: int | str, mark: str) -> bool:

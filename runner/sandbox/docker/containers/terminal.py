@@ -4,9 +4,9 @@ import socket
 import threading
 from contextlib import suppress
 
-from runner.sandbox.docker.container import DockerContainer
-from runner.sandbox.docker.engine import Refused
-from runner.sandbox.docker.stream import CHUNK, Stream, shut_down
+from runner.sandbox.docker.containers.container import DockerContainer
+from runner.sandbox.docker.engine.client import Refused
+from runner.sandbox.docker.engine.stream import CHUNK, Stream, shut_down
 
 
 class DockerTerminal:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from runner.sandbox.docker.engine import Engine, Refused
+from runner.sandbox.docker.engine.client import Engine, Refused
 
 
 @contextmanager

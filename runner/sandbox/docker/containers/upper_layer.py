@@ -7,7 +7,8 @@ small trial.
 import re
 from pathlib import Path
 
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.engine.client import Engine
+from runner.sandbox.overlay import list_changes
 from runner.sandbox.protocol import Change
 
 _OPAQUE = "trusted.overlay.opaque"
@@ -18,8 +19,6 @@ def read_changes(engine: Engine, container: str) -> list[Change] | None:
     """None if only the engine can tell."""
     if not (engine.endpoint.address.startswith("unix:") and _has_plain_layers(engine) and _sees_marks()):
         return None
-    from runner.sandbox.native.launcher.changes import list_changes
-
     found = engine.call("GET", f"/containers/{container}/json", "describe a container")
     try:
         # Their names are random, so an engine on another machine names nothing that is here.

@@ -18,12 +18,12 @@ from docker.utils.json_stream import json_stream
 
 from runner.common import limits
 from runner.common.errors import MachineError
-from runner.sandbox.docker.endpoint import Endpoint, find_endpoint
-from runner.sandbox.docker.ssh import Forward
-from runner.sandbox.docker.stream import CHUNK, Stream, shut_down
+from runner.sandbox.docker.engine.endpoint import Endpoint, find_endpoint
+from runner.sandbox.docker.engine.ssh import SshTunnel
+from runner.sandbox.docker.engine.stream import CHUNK, Stream, shut_down
 from runner.sandbox.protocol import SandboxError
 
-PATIENCE = limits.Limit("RUNNER_MAX_ENGINE_SECONDS", 60, "seconds")
+ENGINE_SECONDS = limits.Limit("RUNNER_MAX_ENGINE_SECONDS", 60, "seconds")
 # Calls that move or measure files get this many times as long.
 SLOW = 10
 CONNECTION_ERRORS = (OSError, urllib3.exceptions.HTTPError)
@@ -43,13 +43,13 @@ class Refused(SandboxError):
 class Engine:
     """The SDK makes the connections. Its own methods are not used, since some have no deadline."""
 
-    def __init__(self, endpoint: Endpoint | None = None, patience: float | None = None) -> None:
+    def __init__(self, endpoint: Endpoint | None = None, timeout: float | None = None) -> None:
         self.endpoint = endpoint or find_endpoint()
-        self.patience = patience or PATIENCE.value
+        self.timeout = timeout or ENGINE_SECONDS.value
         self._lock = threading.Lock()
         self._feeds: set[socket.socket] = set()
         self._forward = (
-            Forward(self.endpoint.address, self.patience)
+            SshTunnel(self.endpoint.address, self.timeout)
             if self.endpoint.address.startswith("ssh://")
             else None
         )
@@ -89,7 +89,7 @@ class Engine:
         self, method: str, path: str, doing: str, *, wait: float | None = None, **options: Any
     ) -> requests.Response:
         """`doing` completes "The engine could not ...". `wait` bounds each silence, in seconds."""
-        wait = wait or self.patience
+        wait = wait or self.timeout
         with self.failures(doing, wait):
             response = self.client.request(method, self._prefix + path, timeout=wait, **options)
             if response.status_code >= 400:
@@ -98,7 +98,7 @@ class Engine:
 
     def call(self, method: str, path: str, doing: str, *, slow: bool = False, **options: Any) -> Any:
         """The JSON of the answer, if there is any."""
-        response = self.request(method, path, doing, wait=self.patience * (SLOW if slow else 1), **options)
+        response = self.request(method, path, doing, wait=self.timeout * (SLOW if slow else 1), **options)
         try:
             return response.json() if response.content.strip() else None
         except ValueError:
@@ -125,7 +125,7 @@ class Engine:
     def remove(self, kind: str, name: str) -> None:
         """Remove one of the same kinds, if it is still there."""
         params = {"containers": {"force": 1, "v": 1}, "images": {"noprune": 1}}.get(kind)
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.timeout
         while True:
             try:
                 self.call("DELETE", f"/{kind}/{name}", f"remove {name[:40]}", params=params)
@@ -180,7 +180,7 @@ class Engine:
             if isinstance(cause, TimeoutError):
                 raise SandboxError(
                     f"The Docker engine did not answer within {wait:g} s when asked to {doing}. "
-                    f"Restart it, or if it is only busy, raise {PATIENCE.variable}."
+                    f"Restart it, or if it is only busy, raise {ENGINE_SECONDS.variable}."
                 ) from cause
             raise SandboxError(
                 f"The connection to the Docker engine broke when it was asked to {doing}: {cause}. "

@@ -7,10 +7,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from runner.common.errors import MachineError
-from runner.sandbox.docker.endpoint import DEFAULT_SOCKET, Endpoint
+from runner.sandbox.docker.engine.endpoint import DEFAULT_SOCKET, Endpoint
 
 
-class Forward:
+class SshTunnel:
     def __init__(self, address: str, seconds: float) -> None:
         url = urlsplit(address)
         # A socket's path must be short, which macOS's own temporary folder is not.

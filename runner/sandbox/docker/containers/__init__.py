@@ -1,0 +1,1 @@
+"""One running container: its commands, files, ports and snapshots."""

@@ -1,0 +1,1 @@
+"""Finding a Docker engine, connecting to it and calling it."""

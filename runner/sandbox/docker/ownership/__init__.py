@@ -1,0 +1,1 @@
+"""Which process made each object in the engine, and removing it again."""
