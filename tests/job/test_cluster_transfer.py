@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tarfile
 import tracemalloc
 from contextlib import closing
 
@@ -11,7 +12,7 @@ from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
 from runner.common.errors import InputError, MachineError
 from runner.job.cluster.packing import job_variables, pack_agent, task_entry, task_files
-from runner.job.cluster.transfer import Piece, Spool, Unpacker, batches, everything_in
+from runner.job.cluster.transfer import IncomingTar, Spool, everything_in
 from tests.support.bundles import write_files, write_task
 
 AGENT = "name: one\nmodel: {provider: openai, name: m%s}\ninstructions: Work.\n"
@@ -24,12 +25,25 @@ def spool():
         yield spool
 
 
-def unpacked(spool, parcel, folder):
-    unpacker = Unpacker(folder)
-    for batch in spool.read(parcel):
-        unpacker.add(batch)
-    unpacker.make_links()
+def unpacked(spool, tar, folder):
+    incoming = IncomingTar(folder)
+    for chunk in spool.read(tar):
+        assert len(pickle.dumps(chunk)) < 100 << 10
+        incoming.add(chunk)
+    incoming.extract(links=True)
     return folder
+
+
+def arrived(folder, *members):
+    """A tar of empty members, each given by its header's fields."""
+    incoming = IncomingTar(folder)
+    for fields in members:
+        info = tarfile.TarInfo()
+        for name, value in fields.items():
+            setattr(info, name, value)
+        incoming.add(info.tobuf())
+    incoming.add(bytes(1024))
+    return incoming
 
 
 def test_a_copy_of_a_task_has_its_digest_prompt_and_modes(spool, tmp_path):
@@ -50,7 +64,7 @@ def test_a_copy_of_a_task_has_its_digest_prompt_and_modes(spool, tmp_path):
     assert not (copy.path / "jobs").exists()
 
 
-def test_a_parcels_digest_follows_contents_and_modes_but_not_the_place(spool, tmp_path):
+def test_a_tars_digest_follows_contents_and_modes_but_not_the_place(spool, tmp_path):
     one, other = write_task(tmp_path / "a/task"), write_task(tmp_path / "b/task")
 
     def digest(folder):
@@ -61,33 +75,47 @@ def test_a_parcels_digest_follows_contents_and_modes_but_not_the_place(spool, tm
     assert digest(one) != digest(other)
 
 
-@pytest.mark.parametrize("name", ["../out", "a/../../out", "{outside}", "", "a\0", "result.json"])
+@pytest.mark.parametrize("name", ["../out", "a/../../out", "{outside}", "", "é\0", "result.json"])
 def test_nothing_lands_outside_the_folder_or_as_the_result(tmp_path, name):
-    unpacker = Unpacker(tmp_path / "in", reserved=["result.json"])
+    incoming = arrived(tmp_path / "in", {"name": name.format(outside=tmp_path / "out")})
     with pytest.raises(MachineError, match="has no place"):
-        unpacker.add([Piece(name.format(outside=tmp_path / "out"), "file", 0o644, b"x")])
-    assert not list(tmp_path.iterdir())
+        incoming.extract(links=True, reserved=["result.json"])
+    assert list(tmp_path.rglob("*")) == [tmp_path / "in"]
 
 
 def test_nothing_is_written_through_a_link(tmp_path):
     (tmp_path / "out").mkdir()
-    unpacker = Unpacker(tmp_path / "in")
-    unpacker.add([Piece("a", "link", data=bytes(tmp_path / "out")), Piece("a/b", "file", 0o4755, b"x")])
-    with pytest.raises(FileExistsError):
-        unpacker.make_links()
+    link = {"name": "a", "type": tarfile.SYMTYPE, "linkname": str(tmp_path / "out")}
+    members = link, {"name": "a/b", "mode": 0o4755}
+    with pytest.raises(MachineError, match="has no place"):
+        arrived(tmp_path / "node", *members).extract(links=True)
+    arrived(tmp_path / "in", *members).extract(links=False)
     assert not list((tmp_path / "out").iterdir())
     assert (tmp_path / "in/a/b").stat().st_mode & 0o7777 == 0o755
 
 
-def test_a_large_folder_moves_in_small_batches(tmp_path):
+def test_a_file_is_not_written_twice(tmp_path):
+    with pytest.raises(MachineError, match="has no place"):
+        arrived(tmp_path / "in", {"name": "a"}, {"name": "a"}).extract(links=False)
+
+
+def test_absolute_links_and_group_write_arrive_and_pipes_do_not(spool, tmp_path):
+    folder = write_files(tmp_path / "from", {"a": "a"})
+    (folder / "a").chmod(0o664)
+    (folder / "sh").symlink_to("/bin/sh")
+    os.mkfifo(folder / "pipe")
+    copy = unpacked(spool, spool.pack(everything_in(folder)), tmp_path / "to")
+    assert sorted(os.listdir(copy)) == ["a", "sh"]
+    assert (os.readlink(copy / "sh"), (copy / "a").stat().st_mode & 0o777) == ("/bin/sh", 0o664)
+    assert (copy / "a").stat().st_mtime >= int((folder / "a").stat().st_mtime)
+
+
+def test_a_large_folder_moves_in_small_chunks(spool, tmp_path):
     data = os.urandom(1 << 20) * 20
     write_files(tmp_path / "from", {"large": data, **{f"many/{'n' * 100}{n}": "" for n in range(1000)}})
-    unpacker = Unpacker(tmp_path / "to")
     tracemalloc.start()
     try:
-        for batch in batches(everything_in(tmp_path / "from")):
-            assert len(pickle.dumps(batch)) < 100 << 10
-            unpacker.add(batch)
+        unpacked(spool, spool.pack(everything_in(tmp_path / "from")), tmp_path / "to")
         assert tracemalloc.get_traced_memory()[1] < len(data) / 4
     finally:
         tracemalloc.stop()
@@ -102,7 +130,7 @@ def test_an_agents_folder_goes_without_what_is_not_the_agent(spool, tmp_path, mo
     folder = write_files(tmp_path / "agent", files)
     (folder / "data/up").symlink_to("..")
     packed = pack_agent(AgentSpec(name=str(folder / "agent.yaml")), spool, folder / "out")
-    copy = unpacked(spool, packed.parcel, tmp_path / "node")
+    copy = unpacked(spool, packed.tar, tmp_path / "node")
     assert {name for name, _ in everything_in(copy)} == {"agent.yaml", "data", "data/table.csv"}
     assert packed.variables == {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": None}
     assert KEY not in repr(packed)

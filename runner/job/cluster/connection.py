@@ -19,7 +19,7 @@ HOW = "Run this on a machine where `ray start` has run, and give the address tha
 
 
 def connect(address: str, progress: Progress) -> Callable[[], None]:
-    """Returns the function that disconnects."""
+    """Join the cluster, and return the function that disconnects."""
     place = _host_and_port(address)
     if importlib.util.find_spec("ray") is None:
         raise MachineError("--ray needs Ray. Run: pip install 'task-bundle-runner[ray]'")
@@ -54,7 +54,11 @@ def connect(address: str, progress: Progress) -> Callable[[], None]:
 
 
 def _divert_notices(progress: Progress) -> None:
-    """Ray prints a node's death to standard output, where it would spoil `--json`. No setting stops that."""
+    """Send Ray's notices, such as a node's death, to `progress`.
+
+    Ray prints them to standard output, where they would spoil `--json`. It has no public way to stop that:
+    `listen_error_messages` prints whatever `log_to_driver` and the logging settings say.
+    """
 
     def notice(data: dict[str, Any], **_: object) -> None:
         for text in data["lines"]:

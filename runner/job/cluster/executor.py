@@ -14,12 +14,12 @@ from runner.bundle.task import Task
 from runner.common.errors import Cancelled, InputError, MachineError
 from runner.common.text import count
 from runner.job.cluster.connection import connect
-from runner.job.cluster.node import Node, NodeLost, Shared
+from runner.job.cluster.node import JobSetup, Node, NodeLost
 from runner.job.cluster.packing import job_variables, pack_agent, task_files
 from runner.job.cluster.placement import Machine, Placement, describe, needs_of
 from runner.job.cluster.remote_trial import RemoteTrial
-from runner.job.cluster.transfer import Parcel, Spool
-from runner.job.cluster.worker import Order
+from runner.job.cluster.transfer import Spool, SpooledTar
+from runner.job.cluster.worker import TrialRequest
 from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Progress
@@ -33,7 +33,7 @@ MOST_AT_ONCE = 2048
 # How long the trials of a stopped job have, to send back what they had done.
 GRACE_SECONDS = 30
 # If this many nodes cannot start, and none can, the fault is in how all were set up.
-MOST_FALSE_STARTS = 5
+MOST_FAILED_STARTS = 5
 
 
 class RayExecutor:
@@ -43,26 +43,26 @@ class RayExecutor:
         self._placement = Placement()
         self._lock, self._closing = threading.Lock(), threading.Lock()
         self._nodes: dict[str, Node] = {}
-        self._parcels: dict[Path, Parcel] = {}
+        self._tars: dict[Path, SpooledTar] = {}
         # Why a node is left out, by its id: of the whole job, and of one task's trials.
         self._broken: dict[str, str] = {}
         self._unfit: dict[Path, dict[str, str]] = defaultdict(dict)
         self._running = 0
-        self._farewells: dict[Node, Any] | None = None
+        self._close_calls: dict[Node, Any] | None = None
         with ExitStack() as stack:
             spool = Spool()
             stack.callback(spool.close)
             agents = [pack_agent(agent, spool, settings.jobs_dir) for agent in settings.agents]
             backend = settings.backend or os.environ.get("RUNNER_BACKEND")
-            self._shared = Shared(backend, settings.trial, spool, agents, job_variables(agents))
+            self._setup = JobSetup(backend, settings.trial, spool, agents, job_variables(agents))
             stack.callback(connect(settings.ray, progress))
             # The first node's choice binds the rest: one job's scores come from one back end.
-            self.backend_name = self._shared.backend = self._first_backend()
+            self.backend_name = self._setup.backend = self._first_backend()
             self._held = stack.pop_all()
         progress(f"The Ray cluster at {settings.ray} has {count(len(self._placement.machines()), 'node')}.")
 
     def _first_backend(self) -> str:
-        for machine in list(self._placement.machines().values())[:MOST_FALSE_STARTS]:
+        for machine in list(self._placement.machines().values())[:MOST_FAILED_STARTS]:
             if node := self._opened(machine):
                 return node.open()[0]
         if self._broken:
@@ -97,15 +97,15 @@ class RayExecutor:
         if saved is not None:
             raise InputError("A regrade reads the job's own files, so it does not run on a cluster.")
         trial, agent = RemoteTrial(spec, folder, hooks, self._progress), self._agents.index(spec.agent)
-        if spec.agent_fingerprint not in ("", self._shared.agents[agent].fingerprint):
+        if spec.agent_fingerprint not in ("", self._setup.agents[agent].fingerprint):
             hooks.cancel.request(f"The agent {spec.agent.label} was edited. Undo that, then resume.")
         try:
             with self._counted():
-                order = Order(self._parcel(spec.task).digest, agent, spec.seed, spec.attempt)
+                request = TrialRequest(self._tar(spec.task).digest, agent, spec.seed, spec.attempt)
                 while True:
                     with self._reserved(spec.task, hooks) as machine:
                         node, name = self._ready_for(spec.task, machine), uuid.uuid4().hex
-                        if node and self._started(node, name, order):
+                        if node and self._started(node, name, request):
                             return trial.follow(node, name)
         except Cancelled:
             return trial.without_result(None)
@@ -119,21 +119,21 @@ class RayExecutor:
         """
         with self._closing:
             with self._lock:
-                if self._farewells is None:
-                    self._shared.give_up_at = time.monotonic() + GRACE_SECONDS
-                    self._farewells = {node: node.tell("close") for node in self._nodes.values()}
+                if self._close_calls is None:
+                    self._setup.give_up_at = time.monotonic() + GRACE_SECONDS
+                    self._close_calls = {node: node.tell("close") for node in self._nodes.values()}
                 if self._running:
                     return
-            while self._farewells:
-                node, farewell = self._farewells.popitem()
+            while self._close_calls:
+                node, call = self._close_calls.popitem()
                 with suppress(MachineError):
-                    node.answer(farewell)
+                    node.answer(call)
             self._nodes.clear()
             self._held.close()
 
     @property
     def _stopping(self) -> bool:
-        return self._farewells is not None
+        return self._close_calls is not None
 
     def _check_open(self) -> None:
         if self._stopping:
@@ -159,7 +159,7 @@ class RayExecutor:
                 raise MachineError(f"The trial has no node left to run on: {cause}")
 
         check()
-        needs = needs_of(task, self._shared.settings)
+        needs = needs_of(task, self._setup.settings)
         with self._placement.reserve(needs, list(self._left_out(task)), check) as machine:
             yield machine
 
@@ -168,7 +168,7 @@ class RayExecutor:
             return self._broken | self._unfit[task.path]
 
     def _candidates(self, task: Task) -> Iterator[Machine]:
-        needs, left_out = needs_of(task, self._shared.settings), self._left_out(task)
+        needs, left_out = needs_of(task, self._setup.settings), self._left_out(task)
         return (
             one
             for one in self._placement.machines().values()
@@ -178,7 +178,7 @@ class RayExecutor:
     def _why_nowhere(self, task: Task) -> str | None:
         if any(self._candidates(task)):
             return None
-        needs, machines = needs_of(task, self._shared.settings), self._placement.machines().values()
+        needs, machines = needs_of(task, self._setup.settings), self._placement.machines().values()
         left_out = self._left_out(task)
         for machine in machines:
             if machine.room_for(needs) and machine.id in left_out:
@@ -189,17 +189,17 @@ class RayExecutor:
             "Add a larger node, or lower what task.toml declares."
         )
 
-    def _parcel(self, task: Task) -> Parcel:
-        if task.path not in self._parcels:
-            self._parcels[task.path] = self._shared.spool.pack(task_files(task))
-        return self._parcels[task.path]
+    def _tar(self, task: Task) -> SpooledTar:
+        if task.path not in self._tars:
+            self._tars[task.path] = self._setup.spool.pack(task_files(task))
+        return self._tars[task.path]
 
     def _opened(self, machine: Machine) -> Node | None:
         """Its worker, which is made anew if it has died. None for a node that cannot run trials."""
         with self._lock:
             self._check_open()
             if machine.id not in self._nodes or self._nodes[machine.id].lost:
-                self._nodes[machine.id] = Node(machine, self._shared)
+                self._nodes[machine.id] = Node(machine, self._setup)
             node = self._nodes[machine.id]
         try:
             node.open()
@@ -209,16 +209,16 @@ class RayExecutor:
         return node
 
     def _ready_for(self, task: Task, machine: Machine) -> Node | None:
-        parcel, node = self._parcel(task), self._opened(machine)
-        if node and (cause := node.refusal(task, parcel)):
+        tar, node = self._tar(task), self._opened(machine)
+        if node and (cause := node.refusal(task, tar)):
             with self._lock:
                 self._unfit[task.path][machine.id] = f"on the node {machine.name}, {cause}"
             return None
         return node
 
-    def _started(self, node: Node, name: str, order: Order) -> bool:
+    def _started(self, node: Node, name: str, request: TrialRequest) -> bool:
         try:
-            node.ask("start", name, order)
+            node.ask("start", name, request)
         except NodeLost:
             raise
         except MachineError as error:

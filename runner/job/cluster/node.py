@@ -12,7 +12,7 @@ from runner.common.errors import MachineError, RunnerError
 from runner.common.text import mask
 from runner.job.cluster.packing import PackedAgent, Variables, task_entry
 from runner.job.cluster.placement import Machine
-from runner.job.cluster.transfer import Parcel, Spool
+from runner.job.cluster.transfer import Spool, SpooledTar
 from runner.job.cluster.worker import Worker
 from runner.sandbox.protocol import Abilities
 from runner.trial.settings import TrialSettings
@@ -26,7 +26,7 @@ class NodeLost(MachineError):
 
 
 @dataclass
-class Shared:
+class JobSetup:
     """What is the same for all of a job's nodes."""
 
     backend: str | None
@@ -48,11 +48,11 @@ class Shared:
 
 
 class Node:
-    def __init__(self, machine: Machine, shared: Shared) -> None:
+    def __init__(self, machine: Machine, setup: JobSetup) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self.machine, self._shared = machine, shared
+        self.machine, self._setup = machine, setup
         self.lost = False
         self.backend: tuple[str, Abilities] | None = None
         self._lock = threading.Lock()
@@ -80,7 +80,7 @@ class Node:
         from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
         silent_at, cause = time.monotonic() + SILENT_SECONDS, "It stopped answering."
-        while time.monotonic() < min(silent_at, self._shared.give_up_at):
+        while time.monotonic() < min(silent_at, self._setup.give_up_at):
             try:
                 return ray.get(call, timeout=3)
             except GetTimeoutError:
@@ -89,10 +89,10 @@ class Node:
                 said = (
                     str(error.cause) if isinstance(error.cause, RunnerError | OSError) else repr(error.cause)
                 )
-                raise MachineError(mask(said, self._shared.secrets())) from None
+                raise MachineError(mask(said, self._setup.secrets())) from None
             except RayError as error:
                 last_line = str(error).strip().rpartition("\n")[2]
-                cause = f"Ray says: {mask(last_line, self._shared.secrets())}"
+                cause = f"Ray says: {mask(last_line, self._setup.secrets())}"
                 break
         self.lost = True
         ray.kill(self._actor)
@@ -111,30 +111,30 @@ class Node:
             return self.backend
 
     def _open(self) -> tuple[str, Abilities]:
-        shared = self._shared
-        host = shared.settings.host_variables()
+        setup = self._setup
+        host = setup.settings.host_variables()
         opened: tuple[str, Abilities] = self.ask(
-            "open", __version__, shared.backend, shared.settings, host, shared.variables
+            "open", __version__, setup.backend, setup.settings, host, setup.variables
         )
-        for agent in shared.agents:
-            if agent.parcel:
-                self._send(agent.parcel)
+        for agent in setup.agents:
+            if agent.tar:
+                self._send(agent.tar)
             self.ask("add_agent", replace(agent, variables={}))
         return opened
 
-    def refusal(self, task: Task, parcel: Parcel) -> str | None:
+    def refusal(self, task: Task, tar: SpooledTar) -> str | None:
         """Send the task, once. Returns why it cannot run on this node, if it cannot."""
-        if parcel.digest not in self._refusals:
+        if tar.digest not in self._refusals:
             with self._lock:
-                if parcel.digest not in self._refusals:
-                    self._send(parcel)
-                    cause = self.ask("add_task", parcel.digest, task_entry(task), task.digest)
-                    self._refusals[parcel.digest] = cause
-        return self._refusals[parcel.digest]
+                if tar.digest not in self._refusals:
+                    self._send(tar)
+                    cause = self.ask("add_task", tar.digest, task_entry(task), task.digest)
+                    self._refusals[tar.digest] = cause
+        return self._refusals[tar.digest]
 
-    def _send(self, parcel: Parcel) -> None:
-        if not self.ask("has", parcel.digest):
-            self.ask("expect", parcel.digest)
-            for batch in self._shared.spool.read(parcel):
-                self.ask("receive", parcel.digest, batch)
-            self.ask("keep", parcel.digest)
+    def _send(self, tar: SpooledTar) -> None:
+        if not self.ask("has", tar.digest):
+            self.ask("expect", tar.digest)
+            for chunk in self._setup.spool.read(tar):
+                self.ask("receive", tar.digest, chunk)
+            self.ask("keep", tar.digest)

@@ -14,7 +14,7 @@ from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import read_text
-from runner.job.cluster.transfer import Files, Parcel, Spool
+from runner.job.cluster.transfer import Files, Spool, SpooledTar
 from runner.trial.secrets import holds
 
 PROVIDER_VARIABLES = {
@@ -41,8 +41,8 @@ Variables = dict[str, str | None]
 class PackedAgent:
     spec: AgentSpec
     fingerprint: str
-    parcel: Parcel | None = None
-    # The script or the agent.yaml in the parcel. A class has none: its parcel is a place to import from.
+    tar: SpooledTar | None = None
+    # The script or the agent.yaml in the tar. A class has none: its tar is a place to import from.
     entry: str = ""
     variables: Variables = field(default_factory=dict, repr=False)
 
@@ -52,7 +52,7 @@ def task_entry(task: Task) -> str:
 
 
 def task_files(task: Task) -> Files:
-    """Laid out as a suite, where the loader finds the same `uses` and conventions as it did here."""
+    """A task's files, laid out as a suite so that the loader finds the same `uses` and conventions."""
     for prefix, folder in {task_entry(task): task.path, **task.uses}.items():
         yield prefix, folder
         for name, entry in walk(folder, NOT_THE_TASK if folder == task.path else ()):
@@ -62,7 +62,7 @@ def task_files(task: Task) -> Files:
 
 
 def job_variables(agents: Iterable[PackedAgent]) -> Variables:
-    """A worker has one environment. Agents that disagree on it would reach each other's servers."""
+    """The variables for every worker. Agents that disagree would reach each other's servers."""
     found: Variables = {}
     for agent in agents:
         for name, value in agent.variables.items():
@@ -75,7 +75,7 @@ def job_variables(agents: Iterable[PackedAgent]) -> Variables:
 
 
 def _limit_variables() -> Variables:
-    """The limits can change a result, so every node keeps the driver's. Disk space is its own affair."""
+    """The driver's limits, since they can change a result. Those on disk space stay the node's own."""
     names = [one.variable for one in vars(limits).values() if isinstance(one, limits.Limit)]
     own = (limits.FREE_DISK_BYTES.variable, limits.SEED_CACHE_BYTES.variable)
     return {name: os.environ.get(name) for name in names if name not in own}
@@ -140,7 +140,7 @@ def _module_files(name: str, jobs: Path) -> Files:
 
 
 def _own_files(folder: Path, top: Path, jobs: Path, keep: str = "") -> Iterator[tuple[str, Path]]:
-    """An agent's folder is often a whole project, so what is plainly not the agent stays behind."""
+    """An agent's files. Its folder is often a whole project, so what is plainly not it stays behind."""
     for path in sorted(folder.iterdir()):
         real = path.resolve()
         an_output = folder == top and path.name in OUTPUTS

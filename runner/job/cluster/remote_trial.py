@@ -4,7 +4,7 @@ from pathlib import Path
 
 from runner.common.errors import MachineError
 from runner.job.cluster.node import Node
-from runner.job.cluster.transfer import Unpacker
+from runner.job.cluster.transfer import IncomingTar
 from runner.job.cluster.worker import StopJob
 from runner.records.trial import Fault, StepResult, TrialResult, Usage, now, total_usage
 from runner.sandbox.protocol import Progress
@@ -20,14 +20,14 @@ DRIVERS_FIELDS = ("identity", "job_id", "task", "task_path", "agent", "agent_nam
 class RemoteTrial:
     def __init__(self, spec: TrialSpec, folder: Path, hooks: Hooks, progress: Progress) -> None:
         self._folder, self._hooks, self._progress = folder, hooks, progress
-        # What has been heard so far, which is all that is left if the node is lost.
-        self._heard = spec.blank_result("cancelled")
+        # The result so far, which is all that is left if the node is lost.
+        self._partial = spec.blank_result("cancelled")
         self._step = 0
 
     def follow(self, node: Node, name: str) -> TrialResult:
-        """Raises MachineError if the node fails."""
-        hooks, files = self._hooks, Unpacker(self._folder, reserved=DRIVERS_FILES)
-        self._heard.started_at = now()
+        """Pass on the trial's events, and save its folder. Raises MachineError if the node fails."""
+        hooks, files = self._hooks, IncomingTar(self._folder)
+        self._partial.started_at = now()
         try:
             while True:
                 event, said = node.ask("poll", name, hooks.cancel.requested)
@@ -37,32 +37,34 @@ class RemoteTrial:
                     case Usage():
                         self._spent(event)
                     case StepResult():
-                        self._heard.steps[self._step] = event
-                        self._step = min(self._step + 1, len(self._heard.steps) - 1)
+                        self._partial.steps[self._step] = event
+                        self._step = min(self._step + 1, len(self._partial.steps) - 1)
                         hooks.on_step(event)
                     case StopJob():
                         hooks.cancel.request(event.reason)
-                    case list():
+                    case bytes():
                         files.add(event)
                     case TrialResult():
+                        files.extract(links=False, reserved=DRIVERS_FILES)
                         return event.model_copy(
-                            update={key: getattr(self._heard, key) for key in DRIVERS_FIELDS}
+                            update={key: getattr(self._partial, key) for key in DRIVERS_FIELDS}
                         )
                     case MachineError():
                         raise event
         finally:
+            files.close()
             node.tell("forget", name)
             with (self._folder / "trial.log").open("a", encoding="utf-8") as log:
                 log.write(f"{now():%H:%M:%S} This ran on the Ray node {node.machine.name}.\n")
 
     def _spent(self, usage: Usage) -> None:
-        step = self._heard.steps[self._step]
+        step = self._partial.steps[self._step]
         step.usage = total_usage((step.usage, usage))
         self._hooks.on_spend(usage)
 
     def without_result(self, error: Exception | None) -> TrialResult:
         """An error that is worth another try, or with no `error` a cancelled trial."""
-        result = self._heard
+        result = self._partial
         result.finished_at = now()
         if error:
             phase = "agent" if result.started_at else "setup"

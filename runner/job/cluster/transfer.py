@@ -1,31 +1,22 @@
-"""Moving a folder between machines in small batches, so that neither side ever holds it in memory."""
+"""Sending a folder between machines as a tar, in chunks, so that neither side holds it in memory."""
 
 import hashlib
 import os
-import pickle
 import stat
+import tarfile
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, NamedTuple
+from pathlib import Path, PurePosixPath
 
 from runner.common.errors import MachineError
+from runner.sandbox.image.context import ContextFile
 
 # Ray sends up to 100 KiB straight to the receiver. More would go through its object store.
-BATCH_BYTES = 80 << 10
+CHUNK_BYTES = 80 << 10
 
-
-class Piece(NamedTuple):
-    name: str
-    # "more" goes on with the file before it. A link's data is where it leads.
-    kind: Literal["folder", "file", "more", "link"]
-    mode: int = 0
-    data: bytes = b""
-
-
-Batch = list[Piece]
 # Each relative name, and the path behind it.
 Files = Iterable[tuple[str, Path]]
 
@@ -37,96 +28,98 @@ def everything_in(folder: Path) -> Files:
             yield str(path.relative_to(folder)), path
 
 
-def batches(files: Files) -> Iterator[Batch]:
-    batch, size = Batch(), 0
-    for name, path in files:
-        for piece in _pieces(name, path):
-            weight = len(piece.name) + len(piece.data) + 32
-            if batch and size + weight > BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-            batch.append(piece)
-            size += weight
-    if batch:
-        yield batch
-
-
-def _pieces(name: str, path: Path) -> Iterator[Piece]:
-    mode = path.lstat().st_mode
-    if stat.S_ISLNK(mode):
-        yield Piece(name, "link", data=os.fsencode(os.readlink(path)))
-    elif stat.S_ISDIR(mode):
-        yield Piece(name, "folder", mode)
-    elif stat.S_ISREG(mode):
-        with path.open("rb") as file:
-            yield Piece(name, "file", mode, file.read(BATCH_BYTES))
-            while data := file.read(BATCH_BYTES):
-                yield Piece(name, "more", mode, data)
-
-
-class Unpacker:
-    """Writes pieces under a folder that holds no links, and never outside it or over a file."""
-
-    def __init__(self, folder: Path, *, reserved: Iterable[str] = ()) -> None:
-        self.folder, self._reserved = folder, set(reserved)
-        self._open: str | None = None
-        self._links: list[tuple[Path, bytes]] = []
-
-    def add(self, batch: Batch) -> None:
-        for piece in batch:
-            parts = piece.name.split("/")
-            astray = {"", ".", ".."} & set(parts) or "\0" in piece.name or parts[0] in self._reserved
-            if astray or (piece.kind == "more" and piece.name != self._open):
-                raise MachineError(f"{piece.name!r} was sent for {self.folder}, and has no place there.")
-            self._write(piece, self.folder / piece.name)
-
-    def _write(self, piece: Piece, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if piece.kind == "link":
-            self._links.append((path, piece.data))
-        elif piece.kind == "folder":
-            path.mkdir(exist_ok=True)
-            path.chmod(piece.mode & 0o777 | 0o700)
-        else:
-            with path.open("xb" if piece.kind == "file" else "ab") as file:
-                file.write(piece.data)
-            path.chmod(piece.mode & 0o777 | 0o600)
-            self._open = piece.name
-
-    def make_links(self) -> None:
-        """Last, when every parent is already a real folder, so that nothing is written through one."""
-        for path, target in self._links:
-            path.symlink_to(os.fsdecode(target))
-
-
 @dataclass(frozen=True)
-class Parcel:
-    """Files as they were when they were packed."""
+class SpooledTar:
+    """A tar's place in a `Spool`. The digest covers names, modes and content, but no times or owners."""
 
     digest: str
-    # The start and length of each batch in the spool.
-    spans: tuple[tuple[int, int], ...]
+    start: int
+    end: int
 
 
 class Spool:
-    """The driver's parcels, in one nameless file, which no kill can leave behind."""
+    """Tars to be sent, in one nameless file, which no kill can leave behind."""
 
-    def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+    def __init__(self, folder: Path | None = None) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(dir=folder), threading.Lock()  # noqa: SIM115
 
-    def pack(self, files: Files) -> Parcel:
-        digest, spans = hashlib.sha256(), []
+    def pack(self, files: Files) -> SpooledTar:
         with self._lock:
-            for batch in batches(files):
-                for piece in batch:
-                    digest.update(ascii((*piece[:3], len(piece.data))).encode() + piece.data)
-                spans.append((self._file.tell(), self._file.write(pickle.dumps(batch))))
+            start = self._file.seek(0, os.SEEK_END)
+            # As a stream, the tar is padded the same wherever in the file it starts.
+            with tarfile.open(fileobj=self._file, mode="w|") as archive:
+                for name, path in files:
+                    _add(archive, ContextFile(name, path, path.lstat()))
+            end = self._file.tell()
             self._file.flush()
-        return Parcel(digest.hexdigest(), tuple(spans))
+            self._file.seek(start)
+            return SpooledTar(hashlib.file_digest(self._file, "sha256").hexdigest(), start, end)
 
-    def read(self, parcel: Parcel) -> Iterator[Batch]:
-        for start, length in parcel.spans:
-            yield pickle.loads(os.pread(self._file.fileno(), length, start))
+    def read(self, tar: SpooledTar) -> Iterator[bytes]:
+        for at in range(tar.start, tar.end, CHUNK_BYTES):
+            yield os.pread(self._file.fileno(), min(CHUNK_BYTES, tar.end - at), at)
 
     def close(self) -> None:
         self._file.close()
+
+
+def _add(archive: tarfile.TarFile, file: ContextFile) -> None:
+    info = file.tar_info()
+    info.mtime = 0
+    if stat.S_ISREG(file.status.st_mode):
+        with file.path.open("rb") as content:
+            archive.addfile(info, content)
+    elif not info.isreg():  # Pipes, sockets and devices stay behind.
+        archive.addfile(info)
+
+
+class IncomingTar:
+    """Collects a tar's chunks, then extracts it into `folder`, which must hold no links."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def add(self, chunk: bytes) -> None:
+        self._file.write(chunk)
+
+    def extract(self, *, links: bool, reserved: Collection[str] = ()) -> None:
+        """Raises MachineError for a path that is outside the folder, below a link, reserved or taken."""
+        self._file.seek(0)
+        try:
+            with self._file, tarfile.open(fileobj=self._file, mode="r:") as archive:
+                archive.extraction_filter = _filter
+                for member in archive:
+                    if links or not member.issym():
+                        archive.extract(self._checked(member, reserved), self.folder)
+        except tarfile.TarError as error:
+            raise MachineError(f"The files sent for {self.folder} cannot be unpacked: {error}.") from None
+
+    def _checked(self, member: tarfile.TarInfo, reserved: Collection[str]) -> tarfile.TarInfo:
+        parts, path = member.name.split("/"), self.folder / member.name
+        if (
+            {"", ".", ".."} & set(parts)
+            or "\0" in member.name
+            or parts[0] in reserved
+            or not (member.isreg() or member.isdir() or member.issym())
+            or any((self.folder / above).is_symlink() for above in PurePosixPath(member.name).parents[:-1])
+            or path.is_symlink()
+            or (path.exists() and not (member.isdir() and path.is_dir()))
+        ):
+            raise MachineError(f"{member.name!r} was sent for {self.folder}, and has no place there.")
+        member.mode = member.mode & 0o777 | (0o700 if member.isdir() else 0o600)
+        member.uid, member.gid, member.uname, member.gname = os.geteuid(), os.getegid(), "", ""
+        member.mtime = int(time.time())
+        return member
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _filter(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+    """The standard `tar` filter, but keeping the mode, which counts towards an image's cache key.
+
+    The `data` filter would refuse a task's links to absolute paths, which are meant for its sandbox.
+    """
+    return tarfile.tar_filter(member, folder).replace(mode=member.mode, deep=False)

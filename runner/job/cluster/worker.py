@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections import deque
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -25,7 +26,7 @@ from runner.common.cancel import Cancel
 from runner.common.errors import InputError, MachineError
 from runner.job.cluster import cache
 from runner.job.cluster.packing import PackedAgent, Variables
-from runner.job.cluster.transfer import Batch, Unpacker, batches, everything_in
+from runner.job.cluster.transfer import IncomingTar, Spool, everything_in
 from runner.records.trial import StepResult, TrialResult, Usage
 from runner.sandbox.backends import open_backend
 from runner.sandbox.native.claims import Claim, abandoned
@@ -41,8 +42,8 @@ POLL_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Order:
-    """One trial: a task by its parcel's digest, and an agent by its place in the job's list."""
+class TrialRequest:
+    """One trial: a task by its tar's digest, and an agent by its place in the job's list."""
 
     task: str
     agent: int
@@ -57,11 +58,11 @@ class StopJob:
     reason: str
 
 
-# The last is the result, or what kept the trial from having one.
-Event = Usage | StepResult | StopJob | Batch | TrialResult | MachineError
+# Bytes are a chunk of the trial's folder. The last event is the result, or why there is none.
+Event = Usage | StepResult | StopJob | bytes | TrialResult | MachineError
 
 
-class _Settings(TrialSettings):
+class _DriverSettings(TrialSettings):
     """Gives tasks the driver's variables, which must not join this process's own."""
 
     _values: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -71,8 +72,8 @@ class _Settings(TrialSettings):
 
 
 @dataclass
-class _Line:
-    """From a trial to the driver. The trial waits until each event has been dealt with.
+class _Channel:
+    """Carries a trial's events to the driver. The trial waits until each has been dealt with.
 
     So it cannot spend again before the job's budget has been checked, nor send files faster than they land.
     """
@@ -99,12 +100,12 @@ class _Line:
 
 class Worker:
     def __init__(self) -> None:
-        """It takes nothing, since Ray keeps a constructor's arguments in the cluster's database."""
+        """Settings come through `open`, since Ray would store a constructor's arguments."""
         self._home = cache.folder()
-        self._arriving: dict[str, Unpacker] = {}
+        self._arriving: dict[str, IncomingTar] = {}
         self._tasks: dict[str, Task] = {}
         self._agents: list[AgentSpec] = []
-        self._lines: dict[str, _Line] = {}
+        self._channels: dict[str, _Channel] = {}
         self._progress: deque[str] = deque(maxlen=100)
         self._stopping = Cancel()
 
@@ -123,13 +124,13 @@ class Worker:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-        self._settings = _Settings(**dict(settings))
+        self._settings = _DriverSettings(**dict(settings))
         self._settings._values.update(host)
         self._home.mkdir(parents=True, exist_ok=True)
         for folder in abandoned(self._home):
             shutil.rmtree(folder, ignore_errors=True)
         # Holds what is in flight. If this process is killed, the node's next worker removes it.
-        self._work = Claim(self._home).folder
+        self._scratch = Claim(self._home).folder
         self._context = Context(open_backend(backend, settings.backend_options()), self._progress.append)
         return self._context.backend.name, self._context.backend.abilities
 
@@ -137,62 +138,62 @@ class Worker:
         return (self._home / digest).is_dir()
 
     def expect(self, digest: str) -> None:
-        self._arriving[digest] = Unpacker(Path(tempfile.mkdtemp(dir=self._work)))
+        self._arriving[digest] = IncomingTar(Path(tempfile.mkdtemp(dir=self._scratch)))
 
-    def receive(self, digest: str, batch: Batch) -> None:
-        self._arriving[digest].add(batch)
+    def receive(self, digest: str, chunk: bytes) -> None:
+        self._arriving[digest].add(chunk)
 
     def keep(self, digest: str) -> None:
-        """A parcel appears under its digest only once it is whole."""
-        unpacker = self._arriving.pop(digest)
-        unpacker.make_links()
+        """Extract a tar that has arrived. Its folder appears under its digest only once it is whole."""
+        incoming = self._arriving.pop(digest)
+        incoming.extract(links=True)
         try:
-            unpacker.folder.rename(self._home / digest)
+            incoming.folder.rename(self._home / digest)
         except OSError:
-            shutil.rmtree(unpacker.folder)
+            shutil.rmtree(incoming.folder)
             if not self.has(digest):  # Another job may have sent the same.
                 raise
 
     def add_agent(self, packed: PackedAgent) -> None:
         spec = packed.spec
-        if packed.parcel:
-            place = self._home / packed.parcel.digest / packed.entry
+        if packed.tar:
+            place = self._home / packed.tar.digest / packed.entry
             if not packed.entry:
                 sys.path.insert(0, str(place))
             else:
                 name = f"script:{place}" if is_script(spec.name) else str(place)
                 spec = spec.model_copy(update={"name": name})
-        # A script is all in its parcel. Other agents also depend on what the node has installed.
+        # A script is all in its tar. Other agents also depend on what the node has installed.
         if not is_script(spec.name) and make_agent(spec).fingerprint() != packed.fingerprint:
             raise InputError(f"The agent {packed.spec.label} differs from the driver's. Install the same.")
         self._agents.append(spec)
 
-    def add_task(self, parcel: str, entry: str, digest: str) -> str | None:
+    def add_task(self, tar: str, entry: str, digest: str) -> str | None:
         """Returns why it cannot run here, if it cannot."""
         try:
-            task = load_task(self._home / parcel / entry)
+            task = load_task(self._home / tar / entry)
         except InputError as error:
             return f"its copy does not load: {error}"
         if task.digest != digest:
-            return f"it has been edited, or its copy has. If it has not, delete {self._home / parcel}."
-        self._tasks[parcel] = task
+            return f"it has been edited, or its copy has. If it has not, delete {self._home / tar}."
+        self._tasks[tar] = task
         return refusal(task, self._context.backend, self._settings)
 
-    def start(self, trial: str, order: Order) -> None:
+    def start(self, trial: str, request: TrialRequest) -> None:
         self._stopping.check()
         if (free := shutil.disk_usage(self._home).free) < limits.FREE_DISK_BYTES.value:
             raise MachineError(f"Only {free // limits.MIB:,} MiB are free at {self._home}. Make room.")
-        task, agent = self._tasks[order.task], self._agents[order.agent]
-        spec = TrialSpec(task, agent, self._settings, order.seed, order.attempt)
-        line = self._lines[trial] = _Line()
-        threading.Thread(target=self._run, args=(spec, line), daemon=True).start()
+        task, agent = self._tasks[request.task], self._agents[request.agent]
+        spec = TrialSpec(task, agent, self._settings, request.seed, request.attempt)
+        channel = self._channels[trial] = _Channel()
+        threading.Thread(target=self._run, args=(spec, channel), daemon=True).start()
 
     def poll(self, trial: str, stop: bool) -> tuple[Event | None, list[str]]:
         """The trial's next event, if one comes soon, and what the node's builds have said."""
-        line = self._lines[trial]
+        channel = self._channels[trial]
         if stop:
-            line.cancel.request("The job was stopped.")
-        event, said = line.receive(), []
+            channel.cancel.request("The job was stopped.")
+        event, said = channel.receive(), []
         try:
             while True:
                 said.append(self._progress.popleft())
@@ -200,29 +201,30 @@ class Worker:
             return event, said
 
     def forget(self, trial: str) -> None:
-        if line := self._lines.pop(trial, None):
-            line.abandoned = True
-            line.handed_over.set()
-            line.cancel.request("The driver gave up on this trial.")
+        if channel := self._channels.pop(trial, None):
+            channel.abandoned = True
+            channel.handed_over.set()
+            channel.cancel.request("The driver gave up on this trial.")
 
     def close(self) -> None:
         """End every trial and build. The trials' results can still be polled for."""
         self._stopping.request("The job was stopped.")
-        for line in list(self._lines.values()):
-            line.cancel.request(self._stopping.reason)
+        for channel in list(self._channels.values()):
+            channel.cancel.request(self._stopping.reason)
         if hasattr(self, "_context"):
             self._context.backend.close()
 
-    def _run(self, spec: TrialSpec, line: _Line) -> None:
+    def _run(self, spec: TrialSpec, channel: _Channel) -> None:
         last: Event
         try:
-            with tempfile.TemporaryDirectory(dir=self._work, ignore_cleanup_errors=True) as name:
-                hooks = Hooks(line.cancel, line.send, line.send)
+            with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
+                hooks = Hooks(channel.cancel, channel.send, channel.send)
                 last = LiveTrial(self._context, spec, Path(name), hooks).run()
-                if line.cancel.requested:
-                    line.send(StopJob(line.cancel.reason))
-                for batch in batches(everything_in(Path(name))):
-                    line.send(batch)
+                if channel.cancel.requested:
+                    channel.send(StopJob(channel.cancel.reason))
+                with closing(Spool(self._scratch)) as spool:
+                    for chunk in spool.read(spool.pack(everything_in(Path(name)))):
+                        channel.send(chunk)
         except BaseException as error:
             last = MachineError(f"The node could not finish the trial: {error!r}")
-        line.send(last)
+        channel.send(last)
