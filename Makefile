@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor
 HARBOR_PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 "$$HOME"/.pyenv/versions/3.1[2-9]*/bin/python; do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$python" && break; done)
 
-.PHONY: setup setup-harbor demo test test-slow test-harbor lint bench lock
+.PHONY: setup setup-harbor demo test test-slow test-harbor lint docs bench lock
 
 setup: .venv/.installed
 
@@ -44,6 +44,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/python docs/generate.py
 
 bench: setup
 	$(BIN)/python -m benchmarks $(TOPICS)

@@ -1,6 +1,6 @@
 """Run AI agents on containerised tasks, grade them, and prove the tasks sound.
 
-The public API is the names in `__all__`, as docs/python.md describes them. Each is imported on first use.
+The public API is the names in `__all__` (see docs/reference/python.md). Each is imported on first use.
 No submodule is public.
 """
 

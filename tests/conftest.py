@@ -52,7 +52,7 @@ def opened(name):
     try:
         backend = open_backend(name)
     except MachineError as error:
-        hint = " To test on Docker, set DOCKER_HOST; see docs/contributing.md." if name == "docker" else ""
+        hint = " Set DOCKER_HOST: see docs/contributing/development.md." if name == "docker" else ""
         missing(f"{error}{hint}")
     yield backend
     backend.close()

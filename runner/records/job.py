@@ -22,7 +22,7 @@ def slot_of(trial: TrialResult) -> Slot:
 
 
 class Job:
-    """The trials are read when they are first asked for. docs/python.md says which attributes are public."""
+    """The trials are read on first use. docs/reference/python.md says which attributes are public."""
 
     dir: Path
 

@@ -1,4 +1,4 @@
-"""Means and their 95% intervals. `docs/reports.md` explains the method and gives its simulated coverage."""
+"""Means and their 95% intervals. `docs/reference/reports.md` gives the method and its simulated coverage."""
 
 import math
 from collections.abc import Iterable

@@ -76,7 +76,9 @@ def test_every_finding_is_in_the_gallery():
 
 
 def test_every_finding_is_described_with_its_severity():
-    rows = re.findall(r"(?m)^\| `([a-z-]+)` \| (error|warning) \|", (ROOT / "docs/review.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| `([a-z-]+)` \| (error|warning) \|", (ROOT / "docs/reference/review.md").read_text()
+    )
     assert dict(rows) == SEVERITIES
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs/guide/write-a-task.md"
 # A line that is marked as failing must fail, and every other must succeed.
 EXITS = re.compile(r"^(runner .*?) +# exits (\d)$", re.MULTILINE)
 

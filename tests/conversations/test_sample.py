@@ -190,7 +190,7 @@ def test_real_records(sample):
 
 
 def test_the_tutorial_works_as_written(project):
-    page = (ROOT / "docs/conversations-tutorial.md").read_text()
+    page = (ROOT / "docs/guide/test-a-conversation.md").read_text()
     stages = []
     for action, name, text in re.findall(
         r"(Save this as|Add this to the end of) `(\S+)`[^`]*```\w+\n(.*?)```", page, re.S

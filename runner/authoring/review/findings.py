@@ -1,6 +1,6 @@
 """The findings that a review can make, and its results.
 
-`docs/review.md` describes each id. The attributes that share a name with a key of the JSON are public.
+`docs/reference/review.md` describes each id. The attributes named like a key of the JSON are public.
 """
 
 from collections.abc import Mapping
