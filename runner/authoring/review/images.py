@@ -14,6 +14,7 @@ from runner.bundle.contents import list_files
 from runner.bundle.dockerfile import Dockerfile, Instruction
 from runner.bundle.task import Environment
 from runner.sandbox.image.context import context_files, glob_pattern
+from runner.sandbox.image.stages import Scope, declare_arguments
 from runner.sandbox.protocol import ImageSource
 
 _ANSWER_NAME = re.compile(
@@ -57,12 +58,11 @@ def bases(subject: Subject) -> Iterator[Finding]:
 
 def _expanded(word: str, dockerfile: Dockerfile) -> str:
     """The word with the defaults of the first ARGs filled in. Other variables stay as they are."""
-    variables = {name: f"${name}" for name in re.findall(r"\$\{?(\w+)\}?(?![:\w-])", word)}
+    scope = Scope(arguments={name: f"${name}" for name in re.findall(r"\$\{?(\w+)\}?(?![:\w-])", word)})
     with contextlib.suppress(ValueError):
-        for name, value in (pair for argument in dockerfile.arguments for pair in argument.pairs):
-            if value is not None:
-                variables[name] = dockerfile_words.expand(value, variables, dockerfile.escape)
-        return dockerfile_words.expand(word, variables, dockerfile.escape)
+        for instruction in dockerfile.arguments:
+            scope = declare_arguments(instruction, scope, {}, {})
+        return dockerfile_words.expand(word, scope.variables, dockerfile.escape)
     return "$unknown"
 
 

@@ -48,7 +48,7 @@ def context_files(source: ImageSource) -> list[ContextFile]:
 
 
 def content_key(files: Iterable[ContextFile]) -> str:
-    """Covers names, modes, link targets and content, but no times or owners."""
+    """A hash of the files' names, modes, link targets and content, but not their times or owners."""
     key = hashlib.sha256()
     try:
         for file in files:

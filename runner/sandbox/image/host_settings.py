@@ -1,6 +1,6 @@
-"""What a build borrows from the host to reach its packages: proxies, package indexes and certificates.
+"""The host's settings that a build needs to reach its packages: proxies, package indexes and certificates.
 
-None of it may stay in a layer or count towards a cache key.
+None of them may stay in a layer or count towards a cache key.
 """
 
 import configparser
@@ -47,7 +47,7 @@ class HostSettings:
 
 
 def build_settings() -> HostSettings:
-    """For every RUN. The Dockerfile's own ENV and ARG win over these variables."""
+    """The settings for every RUN. The Dockerfile's own ENV and ARG win over these variables."""
     trust = ca_settings()
     variables = {**_pip_settings(), **trust.variables}
     for name in _PROXIES:

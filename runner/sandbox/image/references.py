@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from runner.sandbox.protocol import BuildError
 
 HUB = "docker.io"
+IMAGE_ID = re.compile(r"sha256:[0-9a-f]{64}")
 _REFERENCE = re.compile(
     r"(?:(?P<registry>(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[0-9a-f:]+\])(?::\d+)?|[\w-]+:\d+)/)?"
     r"(?P<repository>[a-z0-9]+(?:(?:[./]|__?|-+)[a-z0-9]+)*)"

@@ -1,53 +1,21 @@
-"""The stand-in base image, and the rule by which both back ends choose a base."""
+"""The stand-in: a Debian base that is made locally, for when a common base image cannot be pulled."""
 
 import fnmatch
 import functools
 import hashlib
-import os
 import platform
-import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import tomli
 
 from runner.common import paths
-from runner.common.errors import InputError
 from runner.common.locks import exclusive
+from runner.sandbox.image.debian.recipe import Boot, Recipe
 from runner.sandbox.image.references import parse_reference
-from runner.sandbox.protocol import BuildError, Progress, Sandbox
+from runner.sandbox.protocol import Progress
 
 NAME = "stand-in"
-# After a failed pull, the stand-in serves for this long before the registry is asked again.
-RETRY_SECONDS = 3600
-
-# Starts a sandbox with no network on a root file system given as a tar, and cleans up after it.
-Boot = Callable[[Path], AbstractContextManager[Sandbox]]
-Base = TypeVar("Base")
-
-
-class CorruptImage(BuildError):
-    """The registry has the image, but what it sent is damaged. No stand-in covers that up."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """docker/stand-in.toml, and the script that goes with it."""
-
-    covers: list[str]
-    suite: str
-    fingerprints: list[str]
-    rounds: list[list[str]]
-    merged: list[str]
-    owners: dict[str, list[int]]
-    # The image's variables. It has no other configuration.
-    env: dict[str, str]
-    script: str
-    # Changes when the recipe does.
-    key: str
 
 
 @functools.cache
@@ -58,7 +26,7 @@ def recipe() -> Recipe:
 
 
 def covers(reference: str) -> bool:
-    """A name that pins a digest asks for exact bytes, so it is never covered."""
+    """Whether the stand-in may replace this image. Never one with a digest, which asks for exact bytes."""
     parsed = parse_reference(reference)
     return not parsed.digest and any(fnmatch.fnmatchcase(str(parsed), glob) for glob in recipe().covers)
 
@@ -92,68 +60,3 @@ def prune(*, everything: bool) -> None:
         for path in folder().glob("*"):
             if everything or path.stem != recipe().key:
                 path.unlink(missing_ok=True)
-
-
-def choose_base(
-    reference: str,
-    replace_images: Mapping[str, str],
-    progress: Progress,
-    *,
-    local: Callable[[str], Base | None],
-    pull: Callable[[str], Base],
-    stand_in: Callable[[], Base],
-) -> tuple[Base, dict[str, str]]:
-    """The local store's image, else the registry's, else the stand-in; and what goes in `Image.replaced`.
-
-    `pull` raises BuildError if the image cannot be had. Call this for cached builds too.
-    """
-    wanted = _replacement(reference, replace_images)
-    base, failure = None, ""
-    if wanted != NAME:
-        base = local(wanted)
-        if base is None:
-            base, failure = _try_pull(wanted, pull)
-    if base is None and wanted != NAME and not covers(wanted):
-        raise BuildError(
-            f"The image {wanted} is not in the local store, and {failure}\n"
-            f"Load it with `runner image load FILE`, or use another with --replace-image {reference}=TO, "
-            f"where TO is an image or {NAME} (Debian 12 with Python 3.11)."
-        )
-    used = NAME if base is None else wanted
-    replaced = {} if used == reference else {reference: used}
-    if replaced:
-        cause = f"it is not in the local store, and {failure}" if failure else "--replace-image asks for it."
-        progress(f"Using {'the stand-in base' if base is None else used} in place of {reference}: {cause}")
-    return stand_in() if base is None else base, replaced
-
-
-def _replacement(reference: str, replace_images: Mapping[str, str]) -> str:
-    for old, new in replace_images.items():
-        try:
-            _, replaced = parse_reference(new), parse_reference(old)
-        except BuildError as error:
-            raise InputError(f"--replace-image {old}={new}: {error}") from None
-        if replaced == parse_reference(reference):
-            return new
-    return reference
-
-
-def _try_pull(reference: str, pull: Callable[[str], Base]) -> tuple[Base | None, str]:
-    """The image, or else why not."""
-    policy = os.environ.get("RUNNER_PULL", "").strip().lower()
-    if policy not in ("", "missing", "never"):
-        raise InputError(f"RUNNER_PULL is {policy!r}. Set it to missing or never.")
-    if policy == "never":
-        return None, "RUNNER_PULL=never rules out its registry."
-    failed = folder() / f"failed-{hashlib.sha256(reference.encode()).hexdigest()[:16]}"
-    if failed.exists() and time.time() - failed.stat().st_mtime < RETRY_SECONDS:
-        return None, "pulling it failed within the last hour."
-    try:
-        return pull(reference), ""
-    except CorruptImage:
-        raise
-    except BuildError as error:
-        if covers(reference):
-            folder().mkdir(parents=True, exist_ok=True)
-            failed.touch()
-        return None, f"pulling it failed: {error}"

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.bundle.dockerfile import read_dockerfile
 from runner.common.cancel import Cancel
 from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member
+from runner.sandbox.image.references import IMAGE_ID
 from runner.sandbox.native.images.bases import find_base
-from runner.sandbox.native.images.builder import Builder
-from runner.sandbox.native.images.store import IMAGE_ID, Store
-from runner.sandbox.native.images.work import Work
+from runner.sandbox.native.images.builder import NativeBuilder
+from runner.sandbox.native.images.session import BuildSession
+from runner.sandbox.native.images.store import ImageStore
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.protocol import (
     Abilities,
@@ -34,7 +34,7 @@ class NativeBackend:
         self.options = options
         self.runtime = Runtime()
         try:
-            self.store = Store(self.runtime)
+            self.store = ImageStore(self.runtime)
         except BaseException:
             self.runtime.close()
             raise
@@ -47,13 +47,12 @@ class NativeBackend:
 
     def build(self, source: ImageSource, progress: Progress) -> Image:
         self._closing.check()
-        work = Work(self.store, progress, self._closing, source.timeout)
+        session = BuildSession(self.store, progress, self._closing, source.timeout)
         try:
             if source.dockerfile:
-                dockerfile = read_dockerfile(source.dockerfile)
-                image = Builder(work, dockerfile, source, self.options.replace_images).build()
+                image = NativeBuilder(session, source, self.options.replace_images).build()
             else:
-                image = find_base(work, source.reference or "", self.options.replace_images)
+                image = find_base(session, source.reference or "", self.options.replace_images)
         except RunnerError:
             self._closing.check()  # Whatever broke, closing is why.
             raise
@@ -64,7 +63,7 @@ class NativeBackend:
         """Take in what `docker save` wrote, and return the names in it."""
         from runner.sandbox.native.images.load import load_images
 
-        return load_images(Work(self.store, progress, self._closing, math.inf), path)
+        return load_images(BuildSession(self.store, progress, self._closing, math.inf), path)
 
     def check_compose(self, compose: Compose) -> None:
         raise ComposeUnavailable.of(compose.file, self.name)

@@ -7,6 +7,7 @@ import pytest
 
 from runner.common.errors import InputError
 from runner.sandbox.image import stand_in
+from runner.sandbox.image.bases import CorruptImage, choose_base
 from runner.sandbox.image.references import parse_reference
 from runner.sandbox.protocol import BuildError
 from tests.support.bundles import BASE, write_task
@@ -58,7 +59,7 @@ class TestChoice:
                 raise failure("no route.")
             return f"pulled {name}"
 
-        return stand_in.choose_base(
+        return choose_base(
             reference,
             replace or {},
             self.said.append,
@@ -91,8 +92,8 @@ class TestChoice:
             self.choose("ubuntu:24.04")
 
     def test_a_damaged_image_is_not_covered_up(self):
-        with pytest.raises(stand_in.CorruptImage):
-            self.choose(BASE, failure=stand_in.CorruptImage)
+        with pytest.raises(CorruptImage):
+            self.choose(BASE, failure=CorruptImage)
 
     def test_a_bad_replacement_is_bad_usage(self):
         with pytest.raises(InputError, match="--replace-image a=: '' is not an image's name"):

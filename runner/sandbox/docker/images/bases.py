@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,7 +16,9 @@ from runner.sandbox.docker.engine.client import FULL_DISK, SLOW, Engine, Refused
 from runner.sandbox.docker.ownership.owner import BUILT
 from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image import stand_in
-from runner.sandbox.image.references import parse_reference
+from runner.sandbox.image.bases import CorruptImage, choose_base
+from runner.sandbox.image.debian.recipe import Boot
+from runner.sandbox.image.references import IMAGE_ID, parse_reference
 from runner.sandbox.protocol import BuildError, Image, Progress, SandboxError
 
 STAND_IN_REPOSITORY = "runner-stand-in"
@@ -25,7 +26,7 @@ _DAMAGE = ("verification failed", "digest mismatch", "unexpected commit digest",
 
 
 @dataclass(frozen=True)
-class Stored:
+class EngineImage:
     """An image in the engine, with what only a build needs to know of it."""
 
     name: str
@@ -36,7 +37,7 @@ class Stored:
     has_triggers: bool
 
 
-def find_image(engine: Engine, name: str) -> Stored | None:
+def find_image(engine: Engine, name: str) -> EngineImage | None:
     found = engine.find(f"/images/{name}/json", f"describe the image {name}")
     if found is None:
         return None
@@ -53,7 +54,7 @@ def find_image(engine: Engine, name: str) -> Stored | None:
         # BuildKit would take an id after FROM for a name, and try to pull it.
         name = (found.get("RepoTags") or found.get("RepoDigests") or [name])[0]
     shell = tuple(config.get("Shell") or ())
-    return Stored(name, image, found.get("Architecture") or "", shell, bool(config.get("OnBuild")))
+    return EngineImage(name, image, found.get("Architecture") or "", shell, bool(config.get("OnBuild")))
 
 
 def failure_in(message: Mapping[str, Any], doing: str) -> str:
@@ -88,19 +89,17 @@ def import_rootfs(
 
 
 class Bases:
-    def __init__(
-        self, resources: EngineResources, replace_images: Mapping[str, str], boot: stand_in.Boot
-    ) -> None:
+    def __init__(self, resources: EngineResources, replace_images: Mapping[str, str], boot: Boot) -> None:
         self._resources, self._engine = resources, resources.engine
         self._replace_images, self._boot = replace_images, boot
 
-    def choose(self, reference: str, progress: Progress, seconds: float) -> Stored:
-        if re.fullmatch("sha256:[0-9a-f]{64}", reference):
+    def choose(self, reference: str, progress: Progress, seconds: float) -> EngineImage:
+        if IMAGE_ID.fullmatch(reference):
             # An id is no name, so no registry can have it.
             if found := find_image(self._engine, reference):
                 return found
             raise BuildError(f"The image {reference} is no longer in the Docker engine. Build it again.")
-        base, replaced = stand_in.choose_base(
+        base, replaced = choose_base(
             reference,
             self._replace_images,
             progress,
@@ -110,7 +109,7 @@ class Bases:
         )
         return replace(base, image=replace(base.image, replaced=replaced))
 
-    def _pull(self, name: str, progress: Progress, seconds: float) -> Stored:
+    def _pull(self, name: str, progress: Progress, seconds: float) -> EngineImage:
         reference, doing = parse_reference(name), f"pull {name}"
         progress(f"Pulling {name}")
         params = {
@@ -126,9 +125,7 @@ class Bases:
             ):
                 if error := failure_in(message, doing):
                     damaged = any(words in error.lower() for words in _DAMAGE)
-                    raise (
-                        stand_in.CorruptImage(f"{name} is damaged: {error}") if damaged else BuildError(error)
-                    )
+                    raise (CorruptImage(f"{name} is damaged: {error}") if damaged else BuildError(error))
                 if message.get("status") == "Pull complete":
                     progress(f"Pulled layer {message.get('id')} of {name}")
         except TimeoutError:
@@ -141,7 +138,7 @@ class Bases:
             raise BuildError(error.reason) from None
         return self.require(str(reference))
 
-    def _stand_in(self, progress: Progress) -> Stored:
+    def _stand_in(self, progress: Progress) -> EngineImage:
         recipe = stand_in.recipe()
         name = f"{STAND_IN_REPOSITORY}:{recipe.key}"
         if found := find_image(self._engine, name):
@@ -153,8 +150,8 @@ class Bases:
                 import_rootfs(self._engine, tar, name, {BUILT: "1"}, recipe.env)
         return self.require(name)
 
-    def require(self, name: str) -> Stored:
-        """An image that has just been made."""
+    def require(self, name: str) -> EngineImage:
+        """Find an image that has just been made, and so must be there."""
         self._resources.check_open()
         if found := find_image(self._engine, name):
             return found

@@ -16,12 +16,11 @@ from runner.common.locks import exclusive
 from runner.common.text import mask
 from runner.sandbox.docker.engine.client import FULL_DISK, Engine, Refused
 from runner.sandbox.docker.engine.programs import engine_variables, plugin, run_program
-from runner.sandbox.docker.images import borrowed
+from runner.sandbox.docker.images import run_wrapper
 from runner.sandbox.docker.images.bases import Bases, failure_in, find_image
 from runner.sandbox.docker.images.build_context import write_context
-from runner.sandbox.docker.images.rewrite import TASK_FILES, Plan, Rewriter
+from runner.sandbox.docker.images.rewrite import TASK_FILES, Rewriter, RewrittenBuild
 from runner.sandbox.docker.ownership.resources import EngineResources
-from runner.sandbox.image.build_arguments import Arguments
 from runner.sandbox.image.context import ContextFile, content_key, context_files
 from runner.sandbox.image.host_settings import build_settings
 from runner.sandbox.protocol import BuildError, Image, ImageSource, Progress
@@ -36,10 +35,12 @@ _NOISE = re.compile(r"\x1b\[\d+m|^ ---> .*\n|^Removing intermediate container .*
 
 
 @dataclass
-class _Job:
+class _Build:
+    """One build that is not cached."""
+
     source: ImageSource
     dockerfile: Dockerfile
-    plan: Plan
+    plan: RewrittenBuild
     files: list[ContextFile]
     tag: str
     progress: Progress
@@ -47,9 +48,9 @@ class _Job:
     at: Instruction | None = None
     output: str = ""
 
-    def text(self, loan: borrowed.Loan) -> str:
+    def text(self, wrapper: run_wrapper.RunWrapper) -> str:
         return "\n".join(
-            [f"# escape={self.dockerfile.escape}", *(step.spelt(loan) for step in self.plan.steps), ""]
+            [f"# escape={self.dockerfile.escape}", *(step.render(wrapper) for step in self.plan.steps), ""]
         )
 
     def failure(self, cause: str) -> BuildError:
@@ -77,31 +78,31 @@ class Builder:
         dockerfile, classic = read_dockerfile(source.dockerfile), not has_buildkit(self._engine)
         plan = Rewriter(
             dockerfile,
-            Arguments(dict(source.build_args), self._engine.version.get("Arch", "")),
+            self._engine.version.get("Arch", ""),
             lambda reference: self._bases.choose(reference, progress, source.timeout),
             classic=classic,
-        ).plan(target)
+        ).rewrite(dict(source.build_args), target)
         files = context_files(source)
-        job = _Job(source, dockerfile, plan, files, f"{REPOSITORY}:{_key(plan, files)}", progress)
-        if not (built := find_image(self._engine, job.tag)):
-            with exclusive(job.tag.replace(":", "-"), self._resources.check_open):
-                if not find_image(self._engine, job.tag):
-                    self._run(job, classic)
-            built = self._bases.require(job.tag)
+        build = _Build(source, dockerfile, plan, files, f"{REPOSITORY}:{_key(plan, files)}", progress)
+        if not (built := find_image(self._engine, build.tag)):
+            with exclusive(build.tag.replace(":", "-"), self._resources.check_open):
+                if not find_image(self._engine, build.tag):
+                    self._run(build, classic)
+            built = self._bases.require(build.tag)
         return replace(
             built.image,
             replaced={old: new for base in plan.bases for old, new in base.image.replaced.items()},
         )
 
-    def _run(self, job: _Job, classic: bool) -> None:
-        job.progress(f"Building {job.dockerfile.path}")
-        script = borrowed.settings_script(build_settings())
-        deadline = time.monotonic() + job.source.timeout
+    def _run(self, build: _Build, classic: bool) -> None:
+        build.progress(f"Building {build.dockerfile.path}")
+        script = run_wrapper.settings_script(build_settings())
+        deadline = time.monotonic() + build.source.timeout
         try:
-            (self._classic if classic else self._buildkit)(job, script, deadline)
+            (self._classic if classic else self._buildkit)(build, script, deadline)
         except TimeoutError:
-            raise job.failure(
-                f"The build timed out after {job.source.timeout:g} s. Raise build_timeout_sec."
+            raise build.failure(
+                f"The build timed out after {build.source.timeout:g} s. Raise build_timeout_sec."
             ) from None
         except OSError as error:
             raise MachineError(
@@ -109,14 +110,14 @@ class Builder:
                 "Make room there, or set TMPDIR."
             ) from None
 
-    def _classic(self, job: _Job, script: str, deadline: float) -> None:
-        loan = borrowed.through_arguments(script, job.plan.variables)
-        params = {"t": job.tag, "rm": 1, "forcerm": 1, "buildargs": json.dumps(loan.build_args)}
+    def _classic(self, build: _Build, script: str, deadline: float) -> None:
+        wrapper = run_wrapper.through_arguments(script, build.plan.variables)
+        params = {"t": build.tag, "rm": 1, "forcerm": 1, "buildargs": json.dumps(wrapper.build_args)}
         if not self._engine.has_bridge:
             params["networkmode"] = "host"
-        steps, doing = iter(job.plan.steps), f"build {job.dockerfile.path}"
+        steps, doing = iter(build.plan.steps), f"build {build.dockerfile.path}"
         with tempfile.TemporaryFile() as context:
-            write_context(context, job.text(loan), job.plan, job.files)
+            write_context(context, build.text(wrapper), build.plan, build.files)
             headers = {"Content-Type": "application/x-tar"}
             try:
                 for message in self._engine.feed(
@@ -124,32 +125,40 @@ class Builder:
                 ):
                     self._resources.check_open()
                     if error := failure_in(message, doing):
-                        raise self._failed(job, error)
+                        raise self._failed(build, error)
                     text = str(message.get("stream") or "")
                     if not _STEP.match(text):
-                        job.output = (job.output + _NOISE.sub("", text))[-_KEPT_CHARACTERS:]
-                    elif (step := next(steps, None)) and step.origin is not job.at:
-                        job.at, job.output = step.origin, ""
-                        job.progress(f"{job.dockerfile.path.name}:{job.at.line}: {str(job.at)[:100]}")
+                        build.output = (build.output + _NOISE.sub("", text))[-_KEPT_CHARACTERS:]
+                    elif (step := next(steps, None)) and step.origin is not build.at:
+                        build.at, build.output = step.origin, ""
+                        build.progress(f"{build.dockerfile.path.name}:{build.at.line}: {str(build.at)[:100]}")
             except Refused as error:
                 if error.status != 400 and "parse error" not in error.reason:
                     raise
                 if line := re.search(r"line (\d+)", error.reason):
-                    job.at = _origin(job, int(line[1]))
-                raise job.failure(error.reason) from None
+                    build.at = _origin(build, int(line[1]))
+                raise build.failure(error.reason) from None
 
-    def _buildkit(self, job: _Job, script: str, deadline: float) -> None:
+    def _buildkit(self, build: _Build, script: str, deadline: float) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             # BuildKit keeps the files of each folder name, and reuses any whose size and time match.
-            context = folder / job.tag.partition(":")[2]
-            _copy_files(job.files, context)
-            (folder / "Dockerfile").write_text(job.text(borrowed.through_secret(script)), encoding="utf-8")
+            context = folder / build.tag.partition(":")[2]
+            _copy_files(build.files, context)
+            (folder / "Dockerfile").write_text(
+                build.text(run_wrapper.through_secret(script)), encoding="utf-8"
+            )
             # The task's own rules have been applied, and must not be again.
             (folder / "Dockerfile.dockerignore").write_text("/.nothing-more\n")
             (folder / "settings").write_text(script, encoding="utf-8")
-            argv = ["docker", "build", "--progress=plain", f"--tag={job.tag}", f"--file={folder}/Dockerfile"]
-            argv += [f"--secret=id={borrowed.SECRET},src={folder}/settings"] if script else []
+            argv = [
+                "docker",
+                "build",
+                "--progress=plain",
+                f"--tag={build.tag}",
+                f"--file={folder}/Dockerfile",
+            ]
+            argv += [f"--secret=id={run_wrapper.SECRET},src={folder}/settings"] if script else []
             argv += [] if self._engine.has_bridge else ["--network=host"]
             # Only the engine's own builder sees the bases in its store.
             env = {
@@ -159,21 +168,21 @@ class Builder:
                 "DOCKER_CONTEXT": "default",
             }
             env.update(engine_variables(self._engine.near_end))
-            code, _, job.output = run_program(
+            code, _, build.output = run_program(
                 [*argv, str(context)], env, deadline, self._resources.check_open
             )
         if code:
-            if line := re.search(r"^Dockerfile:(\d+)$", job.output, re.MULTILINE):
-                job.at, job.output = _origin(job, int(line[1])), job.output[: line.start()]
-            raise self._failed(job, "")
+            if line := re.search(r"^Dockerfile:(\d+)$", build.output, re.MULTILINE):
+                build.at, build.output = _origin(build, int(line[1])), build.output[: line.start()]
+            raise self._failed(build, "")
 
-    def _failed(self, job: _Job, error: str) -> Exception:
-        if FULL_DISK in job.output.lower():
-            return Refused(f"build {job.dockerfile.path}", 500, FULL_DISK)
+    def _failed(self, build: _Build, error: str) -> Exception:
+        if FULL_DISK in build.output.lower():
+            return Refused(f"build {build.dockerfile.path}", 500, FULL_DISK)
         error = mask(error, build_settings().secrets)
         # The engine's own words would quote our wrapper.
         code = re.search(r"(?:non-zero code:|exit status) (\d+)\s*$", error)
-        return job.failure(
+        return build.failure(
             f"It failed with exit code {code[1]}." if code else error[-500:] or "The build failed."
         )
 
@@ -186,8 +195,8 @@ def has_buildkit(engine: Engine) -> bool:
     return wish == "1" or (version >= _BUILDKIT_API and plugin("buildx") is not None)
 
 
-def _key(plan: Plan, files: list[ContextFile]) -> str:
-    steps = [step.spelt(borrowed.Loan()) for step in plan.steps]
+def _key(plan: RewrittenBuild, files: list[ContextFile]) -> str:
+    steps = [step.render(run_wrapper.RunWrapper()) for step in plan.steps]
     reads_context = any(base.has_triggers for base in plan.bases) or any(
         re.match(r"COPY|ADD|ONBUILD|RUN (?:--\S+ )*--mount", step) for step in steps
     )
@@ -195,15 +204,15 @@ def _key(plan: Plan, files: list[ContextFile]) -> str:
         steps,
         [base.image.id for base in plan.bases],
         plan.heredocs,
-        plan.remoded,
+        plan.with_mode,
         reads_context and content_key(files),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def _origin(job: _Job, line: int) -> Instruction | None:
+def _origin(build: _Build, line: int) -> Instruction | None:
     """The task's instruction behind a line of the file that the engine was given."""
-    origins = [step.origin for step in job.plan.steps for _ in step.text.split("\n")]
+    origins = [step.origin for step in build.plan.steps for _ in step.text.split("\n")]
     return origins[line - 2] if 2 <= line < len(origins) + 2 else None
 
 

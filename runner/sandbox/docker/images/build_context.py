@@ -7,17 +7,17 @@ from collections.abc import Iterable
 from typing import IO
 
 from runner.common.errors import InputError
-from runner.sandbox.docker.images.rewrite import TASK_FILES, Plan
+from runner.sandbox.docker.images.rewrite import TASK_FILES, RewrittenBuild
 from runner.sandbox.image.context import ContextFile, glob_pattern
 
 
-def write_context(target: IO[bytes], dockerfile: str, plan: Plan, files: list[ContextFile]) -> None:
+def write_context(target: IO[bytes], dockerfile: str, plan: RewrittenBuild, files: list[ContextFile]) -> None:
     with tarfile.open(fileobj=target, mode="w") as archive:
         _add_text(archive, "Dockerfile", dockerfile, 0o644)
         for name, (text, mode) in plan.heredocs.items():
             _add_text(archive, name, text, mode)
         _add_files(archive, TASK_FILES, files, None)
-        for folder, (patterns, mode) in plan.remoded.items():
+        for folder, (patterns, mode) in plan.with_mode.items():
             wanted = re.compile(
                 "|".join(f"{glob_pattern(each)}(?:/.*)?" if each else ".*" for each in patterns)
             )

@@ -13,9 +13,9 @@ from runner.common.errors import MachineError
 from runner.common.text import printable
 from runner.sandbox.image.debian.mirror import Mirror, open_mirror
 from runner.sandbox.image.debian.packages import open_data
+from runner.sandbox.image.debian.recipe import Boot, Recipe
 from runner.sandbox.image.downloads import DownloadError, new_client, shown
 from runner.sandbox.image.host_settings import apt_proxies
-from runner.sandbox.image.stand_in import Boot, Recipe
 from runner.sandbox.protocol import Command, Progress, Sandbox
 
 _SECONDS = 1800

@@ -14,9 +14,9 @@ import pysequoia
 
 from runner.common.errors import InputError, MachineError
 from runner.sandbox.image.debian.packages import Index, fields, open_data
+from runner.sandbox.image.debian.recipe import Recipe
 from runner.sandbox.image.downloads import DownloadError, download, shown
 from runner.sandbox.image.references import architecture
-from runner.sandbox.image.stand_in import Recipe
 
 # A mirror that has one of these most likely has them all.
 _SUITES = {"bullseye", "bookworm", "trixie", "forky", "sid", "oldstable", "stable", "testing", "unstable"}

@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 
 from runner.sandbox.image.context import content_key, glob_pattern
 from runner.sandbox.native.images import sources
-from runner.sandbox.native.images.sources import Context, Source, clean, look, renamed, resolve
+from runner.sandbox.native.images.session import BuildSession
+from runner.sandbox.native.images.sources import BuildContext, CopySource, clean, renamed, resolve, stat_path
 from runner.sandbox.native.images.store import StoredImage, layer_name
-from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, Sandbox
 
 Owner = tuple[int, int]
@@ -27,7 +27,7 @@ _URL = re.compile(r"https?://")
 
 @dataclass(frozen=True)
 class Copy:
-    """A COPY or an ADD with its variables filled in."""
+    """A COPY or an ADD with its variables filled in. Even its fields' names are in its layer's key."""
 
     is_add: bool
     paths: Sequence[str]
@@ -44,9 +44,9 @@ class Copy:
     def unpacks(self, path: str) -> bool:
         return self.is_add and self.flags.get("unpack", str(not self.is_url(path))).lower() == "true"
 
-    def layer(self, image: StoredImage, origin: Context | StoredImage) -> str:
+    def layer(self, image: StoredImage, origin: BuildContext | StoredImage) -> str:
         content: object
-        if isinstance(origin, Context):
+        if isinstance(origin, BuildContext):
             matches = [match for path in self.paths if not self.is_url(path) for match in origin.select(path)]
             content = [(path, content_key(files)) for path, _, files in matches]
         else:
@@ -54,19 +54,21 @@ class Copy:
         return layer_name(image.layers, "copy", vars(self), content)
 
 
-def copy(work: Work, image: StoredImage, order: Copy, origin: Context | StoredImage, layer: str) -> None:
+def copy(
+    session: BuildSession, image: StoredImage, request: Copy, origin: BuildContext | StoredImage, layer: str
+) -> None:
     with ExitStack() as stack:
-        found = list(_gather(work, order, origin, stack))
-        with _new_layer(work, image, layer, order.flags.get("chown")) as writer:
+        found = list(_gather(session, request, origin, stack))
+        with _new_layer(session, image, layer, request.flags.get("chown")) as writer:
             several = len(found) > 1 and not all(source.is_folder for source in found)
-            if several and "parents" not in order.flags and not writer.means_folder(order.destination):
-                raise BuildError(f"it copies several files, so end {order.destination} with a slash.")
+            if several and "parents" not in request.flags and not writer.means_folder(request.destination):
+                raise BuildError(f"it copies several files, so end {request.destination} with a slash.")
             for source in found:
-                writer.add(source, order)
+                writer.add(source, request)
 
 
-def make_workdir(work: Work, image: StoredImage, layer: str) -> None:
-    with _new_layer(work, replace(image, workdir="/"), layer, None) as writer:
+def make_workdir(session: BuildSession, image: StoredImage, layer: str) -> None:
+    with _new_layer(session, replace(image, workdir="/"), layer, None) as writer:
         try:
             writer.owner = find_owner(writer.sandbox, image.user or "0")
         except BuildError:
@@ -84,9 +86,9 @@ def find_owner(sandbox: Sandbox, text: str) -> Owner:
 
 
 def _ids(sandbox: Sandbox, path: str, name: str) -> list[int]:
-    real = resolve(path, functools.partial(look, sandbox))
+    real = resolve(path, functools.partial(stat_path, sandbox))
     lines = []
-    if (info := look(sandbox, real)) and info.isreg():
+    if (info := stat_path(sandbox, real)) and info.isreg():
         with sandbox.get("/" + real) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             file = archive.extractfile(next(iter(archive))) or io.BytesIO()
             lines = file.read(1 << 24).decode(errors="replace").splitlines()
@@ -98,32 +100,40 @@ def _ids(sandbox: Sandbox, path: str, name: str) -> list[int]:
     raise BuildError(f"{name} is not in the image's /{path}. Add it in an earlier RUN, or give its number.")
 
 
-def _gather(work: Work, order: Copy, origin: Context | StoredImage, stack: ExitStack) -> Iterator[Source]:
-    sandbox = None if isinstance(origin, Context) else stack.enter_context(work.sandbox(origin))
-    for path in order.paths:
-        if order.is_url(path):
-            found = [sources.from_url(work, path, order.flags.get("checksum"), stack)]
-        elif isinstance(origin, Context):
+def _gather(
+    session: BuildSession, request: Copy, origin: BuildContext | StoredImage, stack: ExitStack
+) -> Iterator[CopySource]:
+    sandbox = None if isinstance(origin, BuildContext) else stack.enter_context(session.sandbox(origin))
+    for path in request.paths:
+        if request.is_url(path):
+            found = [sources.from_url(session, path, request.flags.get("checksum"), stack)]
+        elif isinstance(origin, BuildContext):
             found = list(origin.sources(path))
         else:
             assert sandbox is not None
-            found = list(sources.from_sandbox(work, sandbox, path, stack))
+            found = list(sources.from_sandbox(session, sandbox, path, stack))
         for source in found:
-            yield _unpacked(work, source, stack) if order.unpacks(path) and not source.is_folder else source
-    for name, text in order.texts.items():
+            yield (
+                _unpacked(session, source, stack)
+                if request.unpacks(path) and not source.is_folder
+                else source
+            )
+    for name, text in request.texts.items():
         yield sources.from_text(name, text)
 
 
-def _unpacked(work: Work, source: Source, stack: ExitStack) -> Source:
+def _unpacked(session: BuildSession, source: CopySource, stack: ExitStack) -> CopySource:
     """The content of a tar, as a folder. Any other file stays as it is."""
     file = stack.enter_context(source.members[0][1]())
     if file.read(4) == b"\x28\xb5\x2f\xfd":
         import zstandard
 
         file.seek(0)
-        packed, file = file, stack.enter_context(work.spool())
+        packed, file = file, stack.enter_context(session.temporary_file())
         try:
-            work.pour(zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True), file)
+            session.copy_stream(
+                zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True), file
+            )
         except zstandard.ZstdError:
             return source
     file.seek(0)
@@ -137,27 +147,29 @@ def _unpacked(work: Work, source: Source, stack: ExitStack) -> Source:
         raise BuildError(f"{source.path} is a damaged archive: {error}.") from None
     top = tarfile.TarInfo("")
     top.type = tarfile.DIRTYPE
-    return Source(source.path, [(top, io.BytesIO), *members]) if members else source
+    return CopySource(source.path, [(top, io.BytesIO), *members]) if members else source
 
 
 class _Writer:
     """Writes what is to be laid over the files of `sandbox`."""
 
-    def __init__(self, work: Work, sandbox: Sandbox, archive: tarfile.TarFile, owner: Owner | None) -> None:
-        self.work, self.sandbox, self.archive, self.owner = work, sandbox, archive, owner
-        self._look = functools.cache(functools.partial(look, sandbox))
+    def __init__(
+        self, session: BuildSession, sandbox: Sandbox, archive: tarfile.TarFile, owner: Owner | None
+    ) -> None:
+        self.session, self.sandbox, self.archive, self.owner = session, sandbox, archive, owner
+        self._stat = functools.cache(functools.partial(stat_path, sandbox))
         self._folders = {""}
 
     def means_folder(self, destination: str) -> bool:
-        real = resolve(destination, self._look)
-        return destination.endswith("/") or not real or bool((found := self._look(real)) and found.isdir())
+        real = resolve(destination, self._stat)
+        return destination.endswith("/") or not real or bool((found := self._stat(real)) and found.isdir())
 
     def make_folder(self, path: str) -> str:
         """Make what is missing of `path`, leave the rest as it is, and return where it really is."""
-        real = resolve(path, self._look)
+        real = resolve(path, self._stat)
         if real not in self._folders:
             self.make_folder(posixpath.dirname(real))
-            if (found := self._look(real)) is None:
+            if (found := self._stat(real)) is None:
                 info = tarfile.TarInfo(real)
                 info.type, info.mode, info.mtime = tarfile.DIRTYPE, 0o755, int(time.time())
                 info.uid, info.gid = self.owner or (0, 0)
@@ -167,11 +179,11 @@ class _Writer:
             self._folders.add(real)
         return real
 
-    def add(self, source: Source, order: Copy) -> None:
-        target = self._target(source, order)
-        excluded = [re.compile(f"{glob_pattern(clean(glob))}(?:/.*)?") for glob in order.excludes]
+    def add(self, source: CopySource, request: Copy) -> None:
+        target = self._target(source, request)
+        excluded = [re.compile(f"{glob_pattern(clean(glob))}(?:/.*)?") for glob in request.excludes]
         for info, opener in source.members:
-            self.work.check()
+            self.session.check()
             name = info.name or posixpath.basename(source.path)
             if (info.isdir() and not info.name) or info.ischr() or info.isblk():
                 continue
@@ -182,22 +194,22 @@ class _Writer:
                 continue
             new.uname = new.gname = ""
             new.uid, new.gid = self.owner or (info.uid, info.gid)
-            if "chmod" in order.flags and not info.issym():
-                new.mode = changed_mode(order.flags["chmod"], info.mode, is_folder=info.isdir())
+            if "chmod" in request.flags and not info.issym():
+                new.mode = changed_mode(request.flags["chmod"], info.mode, is_folder=info.isdir())
             if info.islnk():
                 new.linkname = clean(f"{target}/{clean(info.linkname)}")
             with opener() if info.isreg() else io.BytesIO() as file:
                 self.archive.addfile(new, file if info.isreg() else None)
 
-    def _target(self, source: Source, order: Copy) -> str:
-        destination = order.destination
-        if order.flags.get("parents") == "true":
-            pivots = [clean(path.partition("/./")[0]) + "/" for path in order.paths if "/./" in path]
+    def _target(self, source: CopySource, request: Copy) -> str:
+        destination = request.destination
+        if request.flags.get("parents") == "true":
+            pivots = [clean(path.partition("/./")[0]) + "/" for path in request.paths if "/./" in path]
             pivot = next((pivot for pivot in pivots if source.path.startswith(pivot)), "")
             destination = f"{destination}/{source.path.removeprefix(pivot)}"
         if source.is_folder:
             return self.make_folder(destination)
-        real = resolve(destination, self._look)
+        real = resolve(destination, self._stat)
         if self.means_folder(destination):
             if not source.path:
                 raise BuildError("the URL has no file name, so give one in the destination.")
@@ -207,10 +219,10 @@ class _Writer:
 
 
 @contextmanager
-def _new_layer(work: Work, image: StoredImage, layer: str, chown: str | None) -> Iterator[_Writer]:
-    with work.sandbox(image) as sandbox, work.spool() as spool:
+def _new_layer(session: BuildSession, image: StoredImage, layer: str, chown: str | None) -> Iterator[_Writer]:
+    with session.sandbox(image) as sandbox, session.temporary_file() as spool:
         with tarfile.open(fileobj=spool, mode="w") as archive:
-            yield _Writer(work, sandbox, archive, find_owner(sandbox, chown) if chown else None)
+            yield _Writer(session, sandbox, archive, find_owner(sandbox, chown) if chown else None)
         spool.seek(0)
         sandbox.put_tar(spool)
         sandbox.commit(layer)

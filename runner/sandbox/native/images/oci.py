@@ -12,20 +12,20 @@ import zstandard
 from pydantic import BaseModel, Field, ValidationError
 
 from runner.common.errors import RunnerError
+from runner.sandbox.image.bases import CorruptImage
 from runner.sandbox.image.references import architecture
-from runner.sandbox.image.stand_in import CorruptImage
+from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.native.images.store import DEFAULT_PATH, StoredImage, layer_name
-from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, SandboxError
 
 # The most that a manifest or a configuration may weigh.
 DOCUMENT_BYTES = 8 << 20
 
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
-Model = TypeVar("Model", bound=BaseModel)
+Document = TypeVar("Document", bound=BaseModel)
 
 
-class Platform(BaseModel):
+class ImagePlatform(BaseModel):
     os: str = ""
     architecture: str = ""
 
@@ -40,7 +40,7 @@ class Platform(BaseModel):
 class Descriptor(BaseModel):
     digest: Digest
     size: int
-    platform: Platform = Platform()
+    platform: ImagePlatform = ImagePlatform()
 
 
 class Manifest(BaseModel):
@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     layers: list[Descriptor] | None = None
 
 
-class Settings(BaseModel):
+class RunConfig(BaseModel):
     Env: list[str] | None = None
     WorkingDir: str | None = None
     User: str | None = None
@@ -65,8 +65,8 @@ class RootFs(BaseModel):
     diff_ids: list[Digest] | None = None
 
 
-class Config(Platform):
-    config: Settings | None = None
+class ImageConfig(ImagePlatform):
+    config: RunConfig | None = None
     rootfs: RootFs
 
     def layer_digests(self, name: str, expected: int) -> list[str]:
@@ -80,7 +80,7 @@ class Config(Platform):
         return digests
 
     def image(self) -> StoredImage:
-        settings = self.config or Settings()
+        settings = self.config or RunConfig()
         return StoredImage(
             layers=tuple(map(stored_name, self.rootfs.diff_ids or [])),
             env={"PATH": DEFAULT_PATH, **dict(pair.partition("=")[::2] for pair in settings.Env or [])},
@@ -93,7 +93,7 @@ class Config(Platform):
         )
 
 
-def parse(model: type[Model], data: bytes, what: str) -> Model:
+def parse(model: type[Document], data: bytes, what: str) -> Document:
     try:
         return model.model_validate_json(data)
     except ValidationError as error:
@@ -106,7 +106,7 @@ def stored_name(digest: str) -> str:
     return layer_name("imported", digest)
 
 
-def import_layer(work: Work, file: IO[bytes], digest: str, what: str) -> None:
+def import_layer(session: BuildSession, file: IO[bytes], digest: str, what: str) -> None:
     """Keep a plain, gzip or zstd layer, if its uncompressed content has this digest."""
     mark = file.read(4)
     file.seek(0)
@@ -116,13 +116,13 @@ def import_layer(work: Work, file: IO[bytes], digest: str, what: str) -> None:
     elif mark == b"\x28\xb5\x2f\xfd":
         read = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False).read
     try:
-        work.runtime.import_layer(
-            stored_name(digest), io.BufferedReader(_Verified(work, read, digest), 1 << 16)
+        session.runtime.import_layer(
+            stored_name(digest), io.BufferedReader(_Verified(session, read, digest), 1 << 16)
         )
     except (_Damaged, tarfile.TarError) as error:
         raise CorruptImage(f"{what} is damaged: {error}.") from None
     except RunnerError as error:
-        work.check()
+        session.check()
         kind = SandboxError if isinstance(error, SandboxError) else CorruptImage
         raise kind(f"{what} cannot be unpacked: {error}") from None
 
@@ -134,8 +134,8 @@ class _Damaged(Exception):
 class _Verified(io.RawIOBase):
     """Raises in place of its end if the digest is wrong, so that the layer is never kept."""
 
-    def __init__(self, work: Work, read: Callable[[int], bytes], digest: str) -> None:
-        self._work, self._read, self._digest = work, read, digest
+    def __init__(self, session: BuildSession, read: Callable[[int], bytes], digest: str) -> None:
+        self._work, self._read, self._digest = session, read, digest
         self._hash = hashlib.sha256()
 
     def readable(self) -> bool:

@@ -9,9 +9,9 @@ from typing import IO
 
 import httpx
 
+from runner.sandbox.image.bases import CorruptImage
 from runner.sandbox.image.downloads import DownloadError, digest_of, download, shown
 from runner.sandbox.image.references import HUB, Reference, architecture
-from runner.sandbox.image.stand_in import CorruptImage
 from runner.sandbox.native.images.credentials import IDENTITY_TOKEN, credentials
 from runner.sandbox.native.images.oci import DOCUMENT_BYTES, Descriptor, Manifest, parse
 from runner.sandbox.protocol import BuildError

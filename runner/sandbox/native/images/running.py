@@ -1,19 +1,19 @@
-"""RUN."""
+"""Running a RUN line in a sandbox."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from runner.bundle.dockerfile import Instruction
 from runner.common.text import mask, printable
 from runner.sandbox.image.host_settings import build_settings
+from runner.sandbox.image.stages import ResolvedLine
+from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.native.images.store import StoredImage
-from runner.sandbox.native.images.work import Work
 from runner.sandbox.protocol import BuildError, Command, Progress
 
 _PROGRAM = "/etc/runner-heredoc"
 
 
-class Output:
+class OutputTail:
     """Keeps the end of a command's output, and shows its latest line now and then."""
 
     KEPT_BYTES = 16384
@@ -42,30 +42,27 @@ class Output:
         return "\n    ".join(["Its last output:", *lines]) if lines else "It printed nothing."
 
 
-def run(work: Work, image: StoredImage, step: Instruction, variables: Mapping[str, str], layer: str) -> None:
-    host = build_settings()
-    files = dict(host.files)
-    if step.json is not None:
-        argv = list(step.json)
-    elif step.is_program:
+def run(session: BuildSession, image: StoredImage, line: ResolvedLine[StoredImage], layer: str) -> None:
+    """Run the line's command on `image`, and keep what it changes as `layer`."""
+    host, step = build_settings(), line.instruction
+    files, argv = dict(host.files), list(line.argv)
+    if step.is_program:
         files[_PROGRAM] = step.script.encode()
-        argv = [*step.script.partition("\n")[0][2:].strip().split(None, 1), _PROGRAM]
-    else:
-        argv = [*image.shell, step.script]
-    output = Output(work.progress, host.secrets)
-    with work.sandbox(image, "none" if step.flag("network") == "none" else "host", files) as sandbox:
+        argv = [*line.interpreter, _PROGRAM]
+    output = OutputTail(session.progress, host.secrets)
+    with session.sandbox(image, "none" if step.flag("network") == "none" else "host", files) as sandbox:
         ended = sandbox.run(
             Command(
                 argv,
                 cwd=image.workdir,
                 user=image.user or None,
-                env={**host.variables, **variables},
-                timeout=max(work.remaining, 0.001),
+                env={**host.variables, **line.before.variables},
+                timeout=max(session.remaining, 0.001),
                 output=output.write,
             )
         )
         if ended.timed_out:
-            raise BuildError(f"{work.too_slow} {output}")
+            raise BuildError(f"{session.timeout_message} {output}")
         if ended.code:
             cause = "ran out of memory" if ended.out_of_memory else f"exited with code {ended.code}"
             raise BuildError(f"it {cause}. {output}")

@@ -15,16 +15,16 @@ from typing import IO
 from urllib.parse import unquote, urlsplit
 
 from runner.sandbox.image.context import ContextFile, glob_pattern
-from runner.sandbox.native.images.work import Work
+from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.protocol import BuildError, Container
 
 _MOST_LINKS = 40
-Look = Callable[[str], tarfile.TarInfo | None]
+StatPath = Callable[[str], tarfile.TarInfo | None]
 Opener = Callable[[], IO[bytes]]
 
 
 @dataclass(frozen=True)
-class Source:
+class CopySource:
     """One thing to copy. `members` are named from it, which is the first of them and is named ""."""
 
     # Its path as it was asked for, from the top of where it lives.
@@ -41,7 +41,7 @@ def clean(path: str) -> str:
     return posixpath.normpath("/" + path).strip("/")
 
 
-def look(sandbox: Container, path: str) -> tarfile.TarInfo | None:
+def stat_path(sandbox: Container, path: str) -> tarfile.TarInfo | None:
     """Describe what is at `path`, or None."""
     try:
         with sandbox.get("/" + path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -50,7 +50,7 @@ def look(sandbox: Container, path: str) -> tarfile.TarInfo | None:
         return None
 
 
-def resolve(path: str, describe: Look) -> str:
+def resolve(path: str, describe: StatPath) -> str:
     """`path` with its links followed, as if the top were the root. It need not exist."""
     done, pending, links = "", clean(path).split("/"), 0
     while pending:
@@ -96,7 +96,7 @@ def _folder_info() -> tarfile.TarInfo:
     return info
 
 
-class Context:
+class BuildContext:
     def __init__(self, files: Sequence[ContextFile]) -> None:
         self._files = {file.name: file for file in files}
 
@@ -115,14 +115,14 @@ class Context:
             else:
                 yield match, real, [f for name, f in self._files.items() if _inside(name, real) is not None]
 
-    def sources(self, wanted: str) -> Iterator[Source]:
+    def sources(self, wanted: str) -> Iterator[CopySource]:
         for path, real, files in self.select(wanted):
             members: list[tuple[tarfile.TarInfo, Opener]] = [] if real else [(_folder_info(), io.BytesIO)]
             for file in files:
                 info = file.tar_info()
                 info.name = _inside(file.name, real) or ""
                 members.append((info, _opener(file.path)))
-            yield Source(path, members)
+            yield CopySource(path, members)
 
     def _describe(self, name: str) -> tarfile.TarInfo | None:
         return self._files[name].tar_info() if name in self._files else None
@@ -145,18 +145,20 @@ def archive_members(archive: tarfile.TarFile) -> list[tuple[tarfile.TarInfo, Ope
     return [(renamed(info, clean(info.name)), opener(info)) for info in archive]
 
 
-def from_sandbox(work: Work, sandbox: Container, wanted: str, stack: ExitStack) -> Iterator[Source]:
+def from_sandbox(
+    session: BuildSession, sandbox: Container, wanted: str, stack: ExitStack
+) -> Iterator[CopySource]:
     path = clean(wanted)
     matches = [path]
     if _is_glob(path):
         fixed = posixpath.dirname(re.split(r"[*?\[]", path)[0])
         matches = _matches(path, _names_under(sandbox, fixed))
     for match in matches:
-        real = resolve(match, functools.partial(look, sandbox))
-        spool = stack.enter_context(work.spool())
+        real = resolve(match, functools.partial(stat_path, sandbox))
+        spool = stack.enter_context(session.temporary_file())
         try:
             with sandbox.get("/" + real) as stream:
-                work.pour(stream, spool)
+                session.copy_stream(stream, spool)
         except (FileNotFoundError, NotADirectoryError):
             raise BuildError(f"{wanted} is not in the image that it copies from. Check its path.") from None
         members = archive_members(stack.enter_context(tarfile.open(fileobj=spool, mode="r:")))  # noqa: SIM115
@@ -165,11 +167,11 @@ def from_sandbox(work: Work, sandbox: Container, wanted: str, stack: ExitStack) 
             info.name = _inside(info.name, top) or ""
             if info.islnk():
                 info.linkname = _inside(clean(info.linkname), top) or ""
-        yield Source(match, members)
+        yield CopySource(match, members)
 
 
 def _names_under(sandbox: Container, folder: str) -> list[str]:
-    real = resolve(folder, functools.partial(look, sandbox))
+    real = resolve(folder, functools.partial(stat_path, sandbox))
     try:
         with sandbox.get("/" + real) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
             top, *names = (clean(info.name) for info in archive)
@@ -178,19 +180,19 @@ def _names_under(sandbox: Container, folder: str) -> list[str]:
     return sorted(clean(f"{folder}/{_inside(name, top)}") for name in names)
 
 
-def from_text(name: str, text: str) -> Source:
+def from_text(name: str, text: str) -> CopySource:
     info, data = tarfile.TarInfo(""), text.encode()
     info.size, info.mode, info.mtime = len(data), 0o644, int(time.time())
-    return Source(name, [(info, lambda: io.BytesIO(data))])
+    return CopySource(name, [(info, lambda: io.BytesIO(data))])
 
 
-def from_url(work: Work, url: str, checksum: str | None, stack: ExitStack) -> Source:
+def from_url(session: BuildSession, url: str, checksum: str | None, stack: ExitStack) -> CopySource:
     from runner.sandbox.image.downloads import DownloadError, digest_of, download, new_client
 
-    file = stack.enter_context(work.spool())
+    file = stack.enter_context(session.temporary_file())
     try:
         with new_client() as client:
-            download(client, url, file, lambda _: work.check())
+            download(client, url, file, lambda _: session.check())
     except DownloadError as error:
         raise BuildError(str(error)) from None
     if checksum and checksum != (found := digest_of(file)):
@@ -202,4 +204,4 @@ def from_url(work: Work, url: str, checksum: str | None, stack: ExitStack) -> So
         file.seek(0)
         return file
 
-    return Source(clean(posixpath.basename(unquote(urlsplit(url).path))), [(info, rewound)])
+    return CopySource(clean(posixpath.basename(unquote(urlsplit(url).path))), [(info, rewound)])

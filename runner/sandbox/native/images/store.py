@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +12,13 @@ from runner.common import locks, paths
 from runner.common.errors import MachineError
 from runner.common.files import write_json
 from runner.sandbox.image import stand_in
-from runner.sandbox.image.references import parse_reference
+from runner.sandbox.image.references import IMAGE_ID, parse_reference
+from runner.sandbox.image.stages import DEFAULT_SHELL
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.protocol import Image
 
 FORMAT = 1
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-IMAGE_ID = re.compile(r"sha256:[0-9a-f]{64}")
 
 Origin = Literal["built", "pulled", "loaded", "stand-in"]
 
@@ -29,7 +28,7 @@ def digest(*parts: object) -> str:
 
 
 def layer_name(*parts: object) -> str:
-    """Short, since the names of all of an image's layers must fit in one mount option."""
+    """A hash of all that goes into a layer. Short, since an image's must all fit in one mount option."""
     return digest(FORMAT, *parts)[:24]
 
 
@@ -40,7 +39,7 @@ class StoredImage:
     env: Mapping[str, str] = field(default_factory=lambda: {"PATH": DEFAULT_PATH})
     workdir: str = "/"
     user: str = ""
-    shell: tuple[str, ...] = ("/bin/sh", "-c")
+    shell: tuple[str, ...] = DEFAULT_SHELL
     entrypoint: tuple[str, ...] = ()
     volumes: tuple[str, ...] = ()
     # The ONBUILD instructions, which run when another image is built from this one.
@@ -62,13 +61,13 @@ def stand_in_image() -> StoredImage:
 
 
 @dataclass(frozen=True)
-class Listed:
+class ImageRecord:
     name: str
     origin: Origin
     image: StoredImage
 
 
-class Store:
+class ImageStore:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.folder = paths.home() / "images"
@@ -88,13 +87,13 @@ class Store:
     def keep(self, image: StoredImage, origin: Origin, label: str) -> None:
         """Make the image known by its id. `label` is for listings."""
         if not self.find(image.id):
-            self._write(self._path(image.id), Listed(label, origin, image))
+            self._write(self._path(image.id), ImageRecord(label, origin, image))
 
     def tag(self, image: StoredImage, origin: Origin, reference: str) -> None:
         name = reference if IMAGE_ID.fullmatch(reference) else str(parse_reference(reference))
-        self._write(self._path(reference), Listed(name, origin, image))
+        self._write(self._path(reference), ImageRecord(name, origin, image))
 
-    def listing(self) -> list[Listed]:
+    def listing(self) -> list[ImageRecord]:
         found = filter(None, map(self._read, self.folder.glob("*.json")))
         unique = {(each.name, each.image.id): each for each in found}
         return [unique[key] for key in sorted(unique)]
@@ -131,10 +130,10 @@ class Store:
             return self.folder / f"{reference.removeprefix('sha256:')}.json"
         return self.folder / f"name-{digest(str(parse_reference(reference)))}.json"
 
-    def _write(self, path: Path, listed: Listed) -> None:
+    def _write(self, path: Path, listed: ImageRecord) -> None:
         write_json(path, {"format": FORMAT, **vars(listed), "image": vars(listed.image)}, durable=True)
 
-    def _read(self, path: Path) -> Listed | None:
+    def _read(self, path: Path) -> ImageRecord | None:
         """A damaged record counts as none, so the image is made again."""
         try:
             record = json.loads(path.read_bytes())
@@ -147,6 +146,6 @@ class Store:
                 key: tuple(value) if isinstance(value, list) else value
                 for key, value in record["image"].items()
             }
-            return Listed(record["name"], record["origin"], StoredImage(**fields))
+            return ImageRecord(record["name"], record["origin"], StoredImage(**fields))
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return None

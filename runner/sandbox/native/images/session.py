@@ -9,13 +9,13 @@ from typing import IO, Literal
 
 from runner.common.cancel import Cancel
 from runner.common.locks import exclusive
-from runner.sandbox.native.images.store import Store, StoredImage
+from runner.sandbox.native.images.store import ImageStore, StoredImage
 from runner.sandbox.native.runtime import NativeSandbox
 from runner.sandbox.protocol import BuildError, Progress, SandboxSpec
 
 
-class Work:
-    def __init__(self, store: Store, progress: Progress, cancel: Cancel, timeout: float) -> None:
+class BuildSession:
+    def __init__(self, store: ImageStore, progress: Progress, cancel: Cancel, timeout: float) -> None:
         self.store = store
         self.runtime = store.runtime
         self.progress = progress
@@ -28,7 +28,7 @@ class Work:
         return self._deadline - time.monotonic()
 
     @property
-    def too_slow(self) -> str:
+    def timeout_message(self) -> str:
         return (
             f"the build passed its limit of {self.timeout:g} seconds. Raise build_timeout_sec in task.toml."
         )
@@ -36,19 +36,19 @@ class Work:
     def check(self) -> None:
         self.cancel.check()
         if self.remaining <= 0:
-            raise BuildError(self.too_slow)
+            raise BuildError(self.timeout_message)
 
     @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
+    def deadline_paused(self) -> Iterator[None]:
         remaining = self.remaining
         yield
         self._deadline = time.monotonic() + remaining
 
-    def spool(self) -> IO[bytes]:
+    def temporary_file(self) -> IO[bytes]:
         """A nameless file beside the images, since /tmp may be small."""
         return tempfile.TemporaryFile(dir=self.store.folder)
 
-    def pour(self, source: IO[bytes], target: IO[bytes]) -> None:
+    def copy_stream(self, source: IO[bytes], target: IO[bytes]) -> None:
         """Copy all of `source`, and rewind `target`."""
         while chunk := source.read(1 << 20):
             self.check()

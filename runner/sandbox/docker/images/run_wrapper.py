@@ -1,4 +1,4 @@
-"""Lending the host's proxy, index and certificate settings to each RUN, so that no image keeps them.
+"""Giving the host's proxy, index and certificate settings to each RUN, so that no image keeps them.
 
 A shell applies them and then becomes the command. Their files go in /dev/shm, which is no part of a layer.
 """
@@ -14,11 +14,11 @@ from runner.sandbox.protocol import BuildError
 SECRET = "runner-host"
 # The classic builder has no mounts. But it hands these arguments to every RUN undeclared, and leaves them
 # out of its history and its cache keys, so the script travels in them.
-_CARRIERS = ("FTP_PROXY", "ftp_proxy", "NO_PROXY", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_PROXY_ARGUMENTS = ("FTP_PROXY", "ftp_proxy", "NO_PROXY", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 @dataclass(frozen=True)
-class Loan:
+class RunWrapper:
     """What goes before each RUN's command, and what that needs."""
 
     prefix: tuple[str, ...] = ()
@@ -39,27 +39,27 @@ def settings_script(settings: HostSettings) -> str:
     return "\n".join(lines)
 
 
-def through_secret(script: str) -> Loan:
-    """For BuildKit, which is given the script as the secret of this name."""
+def through_secret(script: str) -> RunWrapper:
+    """The wrapper for BuildKit, which is given the script as a secret."""
     if not script:
-        return Loan()
+        return RunWrapper()
     target = f"/dev/{SECRET}"
-    return Loan(_shell(f". {target}"), (f"--mount=type=secret,id={SECRET},target={target},mode=0444",))
+    return RunWrapper(_shell(f". {target}"), (f"--mount=type=secret,id={SECRET},target={target},mode=0444",))
 
 
-def through_arguments(script: str, taken: Collection[str]) -> Loan:
-    """For the classic builder. `taken` are the names that the Dockerfile or its bases set."""
+def through_arguments(script: str, taken: Collection[str]) -> RunWrapper:
+    """The wrapper for the classic builder. `taken` are the names that the Dockerfile or its bases set."""
     if not script:
-        return Loan()
+        return RunWrapper()
     pieces = [script[at : at + LONGEST_VARIABLE] for at in range(0, len(script), LONGEST_VARIABLE)]
-    carriers = [name for name in _CARRIERS if name not in taken][: len(pieces)]
-    if len(carriers) < len(pieces):
+    names = [name for name in _PROXY_ARGUMENTS if name not in taken][: len(pieces)]
+    if len(names) < len(pieces):
         raise BuildError(
             "The host's certificates are too many for the classic builder. Install Docker's buildx."
         )
-    joined = "".join(f"${name}" for name in carriers)
-    prefix = _shell(f'eval "unset {" ".join(carriers)}; {joined}"')
-    return Loan(prefix, build_args=dict(zip(carriers, pieces, strict=True)))
+    joined = "".join(f"${name}" for name in names)
+    prefix = _shell(f'eval "unset {" ".join(names)}; {joined}"')
+    return RunWrapper(prefix, build_args=dict(zip(names, pieces, strict=True)))
 
 
 def _shell(setup: str) -> tuple[str, ...]:
