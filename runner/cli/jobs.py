@@ -41,18 +41,21 @@ def consent(yes: bool) -> Consent:
 def stopped_by_signals() -> Iterator[Cancel]:
     """The first SIGINT or SIGTERM stops the work in good order. A second gives up on that."""
     cancel, received = Cancel(), list[int]()
+    stopping = threading.Thread(target=cancel.request, args=(INTERRUPTED,), daemon=True)
 
     def handle(signum: int, _frame: object) -> None:
         if received:
             os._exit(Cancelled.exit_code)
         received.append(signum)
         # Not from here: the handler may have interrupted a thread that holds a lock which this needs.
-        threading.Thread(target=cancel.request, args=(INTERRUPTED,), daemon=True).start()
+        stopping.start()
 
     before = {signum: signal.signal(signum, handle) for signum in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield cancel
     finally:
+        if received:
+            stopping.join()
         for signum, handler in before.items():
             signal.signal(signum, handler)
 

@@ -145,6 +145,9 @@ class Command:
     output: Callable[[bytes], object] | None = None
     # What it leaves running is for `kill_agent` to end.
     by_agent: bool = False
+    # If given, this gets standard error, and `output` gets standard output alone.
+    # The reason why a command could not start may come on either.
+    error_output: Callable[[bytes], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -245,4 +248,7 @@ class Backend(Protocol):
         """Free a snapshot, once all that was made from it has ended or been discarded. Never raises."""
 
     def close(self) -> None:
-        """End every sandbox and build, and free every snapshot. Never raises, and may be repeated."""
+        """End every sandbox and build, and free every snapshot. Never raises.
+
+        It may be repeated, from any thread, and no call returns before the work is done.
+        """

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
+from runner.common.cancel import CloseOnce
 from runner.sandbox.archive import Member
 from runner.sandbox.docker.compose.project import ComposeProject, check, main_source
 from runner.sandbox.docker.containers.launch import launch
@@ -44,6 +45,7 @@ class DockerBackend:
         self._builder = Builder(self._resources, Bases(self._resources, options.replace_images, self._boot))
         self._ports = Ports(lambda: self.build(ImageSource(PYTHON_IMAGE), lambda _: None).id)
         self._sandboxes: set[DockerSandbox] = set()
+        self.close = CloseOnce(self._close)
 
     @cached_property
     def abilities(self) -> Abilities:
@@ -105,9 +107,8 @@ class DockerBackend:
     def discard(self, snapshot: Image) -> None:
         self._snapshots.discard(snapshot)
 
-    def close(self) -> None:
-        if not self._resources.stop_admitting():
-            return
+    def _close(self) -> None:
+        self._resources.stop_creating()
         sandboxes = list(self._sandboxes)
         # All at once, so that an engine that hangs is waited for once. No thread starts at Python's exit.
         with suppress(RuntimeError), ThreadPoolExecutor(max(1, len(sandboxes))) as pool:

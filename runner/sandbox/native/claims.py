@@ -1,27 +1,26 @@
 """Folders that belong to one live runner. The kernel drops the claim however the runner dies."""
 
-import fcntl
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+
+from runner.common import locks
 
 PREFIX = "runner-run-"
 
 
 def _lock(folder: Path) -> int | None:
-    """None if someone else has it, or it has gone."""
+    """Open and lock a folder. None if someone else has it, or it has gone."""
     try:
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        folder.stat()
-    except OSError as error:
-        os.close(fd)
-        if isinstance(error, BlockingIOError | FileNotFoundError):
+    with ExitStack() as unless_held:
+        unless_held.callback(os.close, fd)
+        if not (locks.try_lock(fd) and folder.exists()):
             return None
-        raise
+        unless_held.pop_all()
     return fd
 
 

@@ -30,6 +30,7 @@ def describe(command: Command, spec: SandboxSpec, role: str = "", **defaults: st
         "user": command.user or spec.image.user,
         "env": {str(name): str(value) for name, value in env.items()},
         "stdin": bool(command.stdin),
+        "outputs": 2 if command.error_output else 1,
         "timeout": command.timeout,
         "role": role or ("agent" if command.by_agent else "other"),
     }
@@ -38,31 +39,36 @@ def describe(command: Command, spec: SandboxSpec, role: str = "", **defaults: st
 def follow(channel: Channel, command: Command) -> Exit:
     """Feed the command and pass on its output until it exits."""
     channel.receive()
-    reading, *feeding = channel.take_fds()
-    output = command.output or (lambda _: None)
+    feeding = channel.take_fds()
+    outputs = {feeding.pop(0): command.output or (lambda _: None)}
+    if command.error_output:
+        outputs[feeding.pop(0)] = command.error_output
     unsent = memoryview(command.stdin)
     poller = select.poll()
     poller.register(channel, select.POLLIN)
-    poller.register(reading, select.POLLIN)
     try:
         for fd in feeding:
             os.set_blocking(fd, False)
             poller.register(fd, select.POLLOUT)
-        os.set_blocking(reading, False)
+        for fd in outputs:
+            os.set_blocking(fd, False)
+            poller.register(fd, select.POLLIN)
         while channel.fileno() not in (ready := dict(poller.poll())):
-            if reading in ready and _pass_on(reading, CHUNK, output) == 0:
-                poller.unregister(reading)
+            for fd, output in outputs.items():
+                if fd in ready and _pass_on(fd, CHUNK, output) == 0:
+                    poller.unregister(fd)
             if feeding and feeding[0] in ready and not (unsent := _feed(feeding[0], unsent)):
                 poller.unregister(feeding[0])
                 os.close(feeding.pop())
         result = Exit(*channel.receive())
         # Only what is in the pipe now: a background process could keep it full for ever.
-        (waiting,) = struct.unpack("i", fcntl.ioctl(reading, termios.FIONREAD, bytes(4)))
-        if waiting:
-            _pass_on(reading, waiting, output)
+        for fd, output in outputs.items():
+            (waiting,) = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))
+            if waiting:
+                _pass_on(fd, waiting, output)
         return result
     finally:
-        for fd in (reading, *feeding):
+        for fd in (*outputs, *feeding):
             os.close(fd)
 
 

@@ -4,7 +4,6 @@ When the store is not in RUNNER_HOME, each layer is also kept there as a tar, wh
 hold. A machine unpacks it into its own store on first use.
 """
 
-import fcntl
 import os
 import re
 import tarfile
@@ -14,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
+from runner.common import locks
 from runner.common.errors import MachineError
 from runner.sandbox.native.archives import send_items, tar_blocks, tar_items
 from runner.sandbox.native.launcher.wire import Failure
@@ -102,10 +102,8 @@ class Layers:
                 translated(f"remove the layer {name}"),
                 closing(os.open(self._store.folder / _path(name), FOLDER)) as fd,
             ):
-                try:
-                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise LayerInUse(f"A running sandbox uses the layer {name}. Try again later.") from None
+                if not locks.try_lock(fd):
+                    raise LayerInUse(f"A running sandbox uses the layer {name}. Try again later.")
                 self._store.call_janitor("move", _path(name), doomed)
                 self._store.call_janitor("remove", doomed)
         self._tar(name).unlink(missing_ok=True)
@@ -134,7 +132,7 @@ class Layers:
             fd = os.open(self._store.folder / _path(name), FOLDER)
         except FileNotFoundError:
             raise missing from None
-        fcntl.flock(fd, fcntl.LOCK_SH)
+        locks.share(fd)
         if not self._unpacked(name):
             os.close(fd)
             raise missing

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from runner.common import limits
+from runner.common.cancel import CloseOnce
 from runner.common.errors import MachineError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.cgroups import Cgroups, Group
@@ -60,6 +61,7 @@ class Runtime:
         self._running: set[NativeSandbox] = set()
         self._watcher: threading.Thread | None = None
         self._cpu_turns = itertools.count(os.getpid())
+        self.close = CloseOnce(self._close)
 
     @property
     def abilities(self) -> Abilities:
@@ -200,7 +202,7 @@ class Runtime:
     def discard(self, snapshot: Image) -> None:
         self._snapshots.discard(snapshot)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         with self._lock:
             self._closed.set()
             running = list(self._running)

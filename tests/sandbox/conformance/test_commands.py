@@ -27,6 +27,22 @@ def test_output_is_merged_and_raw(sandbox):
     assert sorted(ran.raw) == sorted(b"a\xff\0bc")
 
 
+@pytest.mark.parametrize("leaves", ["", "sleep 60 &"])
+def test_standard_error_can_be_had_apart(sandbox, leaves):
+    out, errors = bytearray(), bytearray()
+    script = f"{leaves} cat; head -c 300000 /dev/zero >&2; printf b; printf 'e\\377' >/dev/stderr; exit 3"
+    command = Command(["sh", "-c", script], stdin=b"a", output=out.extend, error_output=errors.extend)
+    assert sandbox.run(command).code == 3
+    assert (out, errors) == (b"ab", bytes(300000) + b"e\xff")
+
+
+def test_standard_error_alone_is_kept_at_a_timeout(sandbox):
+    errors = bytearray()
+    command = Command(["sh", "-c", "echo a; echo b >&2; sleep 60"], error_output=errors.extend, timeout=1)
+    assert sandbox.run(command).timed_out
+    assert errors == b"b\n"
+
+
 def test_arguments_arrive_untouched(sandbox):
     words = ["two words", "$HOME", "'", "", "é\n*"]
     assert run(sandbox, ["printf", "[%s]", *words]).raw.decode() == "".join(f"[{word}]" for word in words)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 from runner.common.errors import InputError, MachineError
 from runner.common.files import read_text
+from runner.sandbox.compose_privileges import service_privileges
 from runner.sandbox.docker.engine.programs import compose_program, run_program
 from runner.sandbox.protocol import ImageSource, Resources
 
@@ -23,11 +23,6 @@ READ_SECONDS = 60
 Model = dict[str, Any]
 
 _LOGS = {"VERIFIER_LOGS": "verifier", "AGENT_LOGS": "agent", "ARTIFACTS": "artifacts"}
-_PRIVILEGES = (
-    "privileged", "cap_add", "devices", "device_cgroup_rules", "cgroup_parent", "runtime", "use_api_socket",
-    "provider", "models",
-)  # fmt: skip
-_NAMESPACES = ("network_mode", "pid", "ipc", "uts", "userns_mode", "cgroup")
 
 
 def read_model(file: Path, variables: Mapping[str, str], resources: Resources) -> Model:
@@ -134,18 +129,8 @@ def privileges(file: Path, model: Model) -> Iterator[str]:
 
 
 def _service_privileges(file: Path, service: Model) -> Iterator[str]:
-    yield from (key for key in _PRIVILEGES if service.get(key))
-    for key in _NAMESPACES:
-        value = str(service.get(key) or "")
-        if value and not re.fullmatch(r"none|bridge|default|private|shareable|service:.*", value):
-            yield f"{key}: {value}"
-    for option in service.get("security_opt") or []:
-        if not option.startswith("no-new-privileges"):
-            yield f"security_opt: {option}"
-    yield from (f"volumes_from: {each}" for each in service.get("volumes_from") or [] if "container:" in each)
-    for key in ("pre_start", "post_start", "pre_stop"):
-        if any(hook.get("privileged") for hook in service.get(key) or []):
-            yield f"{key}.privileged"
+    for key, value in service_privileges(service):
+        yield f"{key}: {value}" if value else key
     for key, path in _host_paths(service):
         if not in_bundle(file, path) and not os.path.normpath(path).startswith(f"{HOST_LOGS}/"):
             yield f"{key}: {path}"

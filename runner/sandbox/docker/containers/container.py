@@ -16,7 +16,7 @@ import requests
 from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member, packed
 from runner.sandbox.docker.containers.download import tar_in
-from runner.sandbox.docker.containers.execution import Execution, ProcessStart, new_mark, wrap
+from runner.sandbox.docker.containers.execution import ProcessStart, RunningCommand, new_mark, wrap
 from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER, is_own_doing, never_ran
 from runner.sandbox.docker.containers.reaper import reap
 from runner.sandbox.docker.engine.client import SLOW, Refused
@@ -46,8 +46,8 @@ class DockerContainer:
         # Held to start a command and to freeze the container, which must not overlap.
         self._turn = threading.RLock()
         # Commands that are running or may have left something running.
-        self._live: set[Execution] = set()
-        self._draining: deque[Execution] = deque()
+        self._live: set[RunningCommand] = set()
+        self._draining: deque[RunningCommand] = deque()
         self._last_start = ProcessStart(0, 0)
         self._first_agent_start: ProcessStart | None = None
         # As the commands' wrappers saw them.
@@ -61,13 +61,13 @@ class DockerContainer:
                 # Podman refuses the call, where Docker reports a command that could not start.
                 if not any(words in error.reason for words in NO_SUCH_USER):
                     raise
-                if command.output:
-                    command.output(f"{error.reason}\n".encode())
+                if output := command.error_output or command.output:
+                    output(f"{error.reason}\n".encode())
                 return Exit(CANNOT_START)
             try:
                 return self._finish(execution, start, command)
             finally:
-                self._let_go(execution)
+                self._release(execution)
 
     @contextmanager
     def get(self, path: str) -> Iterator[IO[bytes]]:
@@ -166,14 +166,15 @@ class DockerContainer:
                 raise FileNotFoundError(path) from None
             raise
 
-    def _begin(self, command: Command) -> tuple[Execution, ProcessStart]:
+    def _begin(self, command: Command) -> tuple[RunningCommand, ProcessStart]:
         mark, env = new_mark(), {**self._env, **command.env}
+        wrapped = wrap(command.argv, env, mark, errors_apart=command.error_output is not None)
         with self._turn:
-            execution = self._open(command, *wrap(command.argv, env, mark), mark)
+            execution = self._open(command, *wrapped, mark)
             execution.await_start(self.engine.timeout)
             if execution.hung_up and not execution.parser.start:
                 # No working shell, or no such user or folder. The engine runs it, or says why not.
-                self._let_go(execution)
+                self._release(execution)
                 self._exit_code(execution)
                 execution = self._open(command, command.argv, env, mark)
             last = self._last_start
@@ -185,19 +186,21 @@ class DockerContainer:
             threading.Thread(target=_send, args=(execution.stream, command.stdin), daemon=True).start()
         return execution, start
 
-    def _open(self, command: Command, argv: Sequence[str], env: Mapping[str, str], mark: str) -> Execution:
-        execution = Execution(*self.open_exec(command, argv, env), mark, by_agent=command.by_agent)
+    def _open(
+        self, command: Command, argv: Sequence[str], env: Mapping[str, str], mark: str
+    ) -> RunningCommand:
+        execution = RunningCommand(*self.open_exec(command, argv, env), mark, command)
         self._live.add(execution)
         if self._over:
             execution.stream.abort()
         return execution
 
-    def _finish(self, execution: Execution, start: ProcessStart, command: Command) -> Exit:
+    def _finish(self, execution: RunningCommand, start: ProcessStart, command: Command) -> Exit:
         deadline = time.monotonic() + (math.inf if command.timeout is None else command.timeout)
-        while not execution.relay(command.output, min(deadline - time.monotonic(), self.engine.timeout)):
+        while not execution.relay(min(deadline - time.monotonic(), self.engine.timeout)):
             if time.monotonic() >= deadline:
                 self._reap(start, [other for other in list(self._live) if other is not execution])
-                execution.relay(command.output, 5)
+                execution.relay(5)
                 self.check()
                 return Exit(KILLED, timed_out=True)
             # A quiet command and a hung engine sound alike.
@@ -212,7 +215,7 @@ class DockerContainer:
             self._await_stop()
         return Exit(code, out_of_memory=self._check_running()["OOMKilled"] and code == KILLED)
 
-    def _exit_code(self, execution: Execution) -> int:
+    def _exit_code(self, execution: RunningCommand) -> int:
         """As the engine has it. Raises if the engine is to blame for a command that never started."""
         state, said = self.final_state(execution.id), execution.opening.decode(errors="replace").strip()
         unstarted = not execution.parser.start and never_ran(self.engine, state, said)
@@ -220,7 +223,7 @@ class DockerContainer:
             raise Refused("start a command", 500, said or "it gave no reason")
         return int(state["ExitCode"])
 
-    def _let_go(self, execution: Execution) -> None:
+    def _release(self, execution: RunningCommand) -> None:
         ending = execution.parser.report
         if ending and not ending.left_processes:
             self._live.discard(execution)
@@ -231,7 +234,7 @@ class DockerContainer:
             if len(self._draining) > MOST_DRAINED:
                 self._draining.popleft().stream.abort()
 
-    def _reap(self, since: ProcessStart, spared: list[Execution]) -> None:
+    def _reap(self, since: ProcessStart, spared: list[RunningCommand]) -> None:
         with self._turn:
             sessions = [other.parser.start.pid for other in spared if other.parser.start]
             if reap(self.resources, self.name, self.clean_image, since, sessions):

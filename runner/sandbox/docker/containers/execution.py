@@ -4,16 +4,20 @@ import re
 import shlex
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from runner.sandbox.docker.containers import scripts
-from runner.sandbox.docker.engine.stream import Stream
+from runner.sandbox.docker.engine.stream import STDOUT, Stream
+from runner.sandbox.protocol import Command
 
 # Linux refuses a variable of over 128 KiB.
 LONGEST_VARIABLE = 100_000
 _LONGEST_NOTE = 80
 _LONGEST_REASON = 1000
+# The engine copies the two outputs apart, so errors can overtake the wrapper's first line.
+_MOST_EARLY_ERRORS = 16 << 20
 
 
 class ProcessStart(NamedTuple):
@@ -36,7 +40,9 @@ def new_mark() -> str:
     return f"\x1e{uuid.uuid4().hex}"
 
 
-def wrap(argv: Sequence[str], env: Mapping[str, str], mark: str) -> tuple[list[str], dict[str, str]]:
+def wrap(
+    argv: Sequence[str], env: Mapping[str, str], mark: str, *, errors_apart: bool
+) -> tuple[list[str], dict[str, str]]:
     """The arguments and variables that run `argv` under the wrapper."""
     # Some shells drop variables whose names they could not spell.
     odd = [f"{name}={value}" for name, value in env.items() if not re.fullmatch(r"[A-Za-z_]\w*", name)]
@@ -45,7 +51,9 @@ def wrap(argv: Sequence[str], env: Mapping[str, str], mark: str) -> tuple[list[s
     hidden, shown = f"set -- {shlex.join(argv)}", []
     if len(hidden.encode(errors="replace")) > LONGEST_VARIABLE:
         hidden, shown = "", list(argv)
-    script = f"unset {scripts.OURS}; _mark={mark}; {hidden}\n{scripts.WRAPPER}"
+    script = (
+        f"unset {scripts.OURS}; _mark={mark} _errors={3 if errors_apart else 1}; {hidden}\n{scripts.WRAPPER}"
+    )
     return [scripts.SHELL, "-c", f'eval "${scripts.OURS}"', "sh", *shown], {**env, scripts.OURS: script}
 
 
@@ -81,39 +89,43 @@ class OutputParser:
         return rest
 
 
-class Execution:
-    def __init__(self, exec_id: str, stream: Stream, mark: str, *, by_agent: bool) -> None:
-        self.id, self.stream, self.by_agent = exec_id, stream, by_agent
+class RunningCommand:
+    def __init__(self, exec_id: str, stream: Stream, mark: str, command: Command) -> None:
+        self.id, self.stream, self.by_agent = exec_id, stream, command.by_agent
         self.parser = OutputParser(mark)
+        self._error_parser = OutputParser(mark) if command.error_output else self.parser
+        self._output, self._error_output = command.output, command.error_output or command.output
         self.hung_up = False
         # How its output began. If it never started, that is the engine's reason.
         self.opening = b""
-        self._early = b""
+        # Read from standard output and standard error, and not yet passed on.
+        self._printed = self._errors = b""
 
     @property
     def finished(self) -> bool:
-        return self.hung_up or self.parser.report is not None
+        return self.hung_up or bool(self.parser.report and self._error_parser.report)
 
     def await_start(self, seconds: float) -> None:
         """Wait for the wrapper's first line. A missing or replaced shell never sends it."""
         deadline = time.monotonic() + seconds
-        try:
-            while not (self.parser.start or self.finished or len(self._early) > LONGEST_VARIABLE):
-                self._early += self._read(deadline)
-        except TimeoutError:
-            return
+        with suppress(TimeoutError):
+            while not (self.parser.start or self.finished or len(self._printed) > LONGEST_VARIABLE):
+                if len(self._errors) > _MOST_EARLY_ERRORS:
+                    return
+                self._read(deadline)
 
-    def relay(self, output: Callable[[bytes], object] | None, seconds: float) -> bool:
+    def relay(self, seconds: float) -> bool:
         """Pass output on. False if the command is still running after `seconds`."""
         deadline = time.monotonic() + seconds
-        data, self._early = self._early, b""
         while True:
-            if data and output:
-                output(data)
+            for data, output in ((self._printed, self._output), (self._errors, self._error_output)):
+                if data and output:
+                    output(data)
+            self._printed = self._errors = b""
             if self.finished:
                 return True
             try:
-                data = self._read(deadline)
+                self._read(deadline)
             except TimeoutError:
                 return False
 
@@ -123,9 +135,15 @@ class Execution:
             pass
         self.stream.close()
 
-    def _read(self, deadline: float) -> bytes:
-        if piece := self.stream.read(deadline):
-            self.opening += piece[1][: _LONGEST_REASON - len(self.opening)]
-            return self.parser.feed(piece[1])
-        self.hung_up = True
-        return self.parser.rest()
+    def _read(self, deadline: float) -> None:
+        if not (piece := self.stream.read(deadline)):
+            self.hung_up = True
+            self._printed += self.parser.rest()
+            self._errors += self._error_parser.rest()
+            return
+        channel, data = piece
+        self.opening += data[: _LONGEST_REASON - len(self.opening)]
+        if channel == STDOUT or self._error_parser is self.parser:
+            self._printed += self.parser.feed(data)
+        else:
+            self._errors += self._error_parser.feed(data)

@@ -38,7 +38,7 @@ class _NotListening(SandboxError):
 def _forward(sandbox: DockerSandbox, image: str) -> None:
     resources, handlers = sandbox.resources, sandbox.spec.ports
     argv = ["python3", "-I", "-S", "-c", inspect.getsource(forwarder), *map(str, handlers)]
-    name, stream = resources.start_side(image, argv, NetworkMode=f"container:{sandbox.network_holder}")
+    name, stream = resources.start_helper(image, argv, NetworkMode=f"container:{sandbox.network_holder}")
     end = _RunnerEnd(stream, handlers)
     threading.Thread(target=end.run, daemon=True).start()
 

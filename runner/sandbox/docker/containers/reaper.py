@@ -25,7 +25,7 @@ def reap(
 
 
 def _run_reaper(resources: EngineResources, container: str, image: str, argv: list[str]) -> bool:
-    name, stream = resources.start_side(image, argv, PidMode=f"container:{container}")
+    name, stream = resources.start_helper(image, argv, PidMode=f"container:{container}")
     try:
         if not _says(stream, b"signalled", resources.engine.timeout):
             return False

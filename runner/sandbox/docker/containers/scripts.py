@@ -24,8 +24,9 @@ _stat() {
 }
 """
 
-# Runs "$@" with its two outputs merged, and says on lines that start with $_mark when it began and how it
-# ended. The engine closes a command's output soon after it exits, which would kill a server left in the
+# Runs "$@", and says on lines that start with $_mark when it began and how it ended. Standard error goes to
+# the descriptor $_errors: 1 to merge it, or 3 to keep it apart, and then the last line goes to both.
+# The engine closes a command's output soon after it exits, which would kill a server left in the
 # background at its next line of log. So if anything is left, this shell stays, asleep.
 WRAPPER = (
     _STAT
@@ -43,10 +44,10 @@ _read_hosts() {
   _hosts=$_hosts$_line
 }
 trap : HUP INT QUIT TERM USR1 USR2
-exec 2>/dev/null
+exec 3>&2 2>/dev/null
 _stat $$; _count_kills; _read_hosts; _began=$_born _before=$_kills _old_hosts=$_hosts
 echo "$_mark $$ $_began"
-(exec "$@" 2>&1)
+(exec "$@" 2>&$_errors 3>&-)
 _code=$? _left=0 _edited=0 _shm=0
 _count_kills
 _read_hosts; [ "$_hosts" = "$_old_hosts" ] || _edited=1
@@ -56,7 +57,9 @@ for _path in /proc/[0-9]*; do
   # One that has just gone may have left a child.
   _stat "${_path#/proc/}" && { [ "$_born" -lt "$_began" ] || [ "$_session" = 1 ]; } || { _left=1; break; }
 done
-echo "$_mark $_code $((_kills - _before)) $_left $_edited $_shm"
+_report="$_mark $_code $((_kills - _before)) $_left $_edited $_shm"
+[ $_errors = 1 ] || echo "$_report" >&3
+echo "$_report"
 while [ $_left = 1 ]; do kill -STOP $$; done
 exit $_code
 """

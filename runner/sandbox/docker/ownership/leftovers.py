@@ -42,7 +42,7 @@ def owned(engine: Engine, label: str) -> list[EngineObject]:
 
 
 def remove_all(engine: Engine, things: list[EngineObject]) -> dict[str, Refused]:
-    """Returns the refusals, by id."""
+    """Remove these in order, and return the engine's refusals by id."""
     refusals = {}
     for thing in things:
         try:
@@ -61,7 +61,7 @@ def clean(dry_run: bool) -> list[str]:
         dead = [
             thing
             for thing in things
-            if thing.labels[OWNER] not in tethered and not may_be_alive(thing.labels)
+            if not may_be_alive(thing.labels, has_tethered=thing.labels[OWNER] in tethered)
         ]
         refusals = {} if dry_run else remove_all(engine, dead)
     finally:
@@ -75,7 +75,7 @@ def clean(dry_run: bool) -> list[str]:
 
 
 def _is_ours(thing: EngineObject, tags: list[str]) -> bool:
-    """Labels are inherited, so they do not settle it: a user may have tagged or started one of our images."""
+    """Whether we made it. Labels do not tell: what a user makes from our images inherits them."""
     if thing.kind == "images":
         return thing.labels.get(SNAPSHOT, "").isdecimal() and set(tags) <= {"<none>:<none>"}
     return thing.name.startswith(f"runner-{thing.labels.get(OWNER)}-")

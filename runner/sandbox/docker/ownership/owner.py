@@ -1,16 +1,15 @@
-"""Whose containers are whose. A runner labels all it makes, and holds a lock for as long as it lives."""
+"""The owner of an engine's objects: a process that labels all it makes, and holds a lock while it lives."""
 
-import fcntl
 import itertools
 import os
 import socket
-import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
-from runner.common import paths
+from runner.common import locks, paths
 from runner.common.errors import MachineError
 
 OWNER = "runner.owner"
@@ -28,21 +27,26 @@ def lock_folder() -> Path:
 
 class Owner:
     def __init__(self) -> None:
-        self.id = uuid.uuid4().hex[:12]
         self._numbers = itertools.count(1)
-        self._path = lock_folder() / self.id
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("w")
-            fcntl.flock(self._file, fcntl.LOCK_EX)
+            lock_folder().mkdir(parents=True, exist_ok=True)
+            while not self._lock_new_id():
+                self._file.close()
         except OSError as error:
             raise MachineError(
-                f"{self._path.parent} cannot be written: {error.strerror}. Set RUNNER_HOME elsewhere."
+                f"{lock_folder()} cannot be written: {error.strerror}. Set RUNNER_HOME elsewhere."
             ) from None
         self.labels = {OWNER: self.id, HOST: socket.gethostname(), LOCK: str(self._path)}
 
+    def _lock_new_id(self) -> bool:
+        """False if `forget_dead` got to the new file before it was locked."""
+        self.id = uuid.uuid4().hex[:12]
+        self._path = lock_folder() / self.id
+        self._file = self._path.open("w")
+        return locks.try_lock(self._file) and self._path.exists()
+
     def new_name(self) -> str:
-        """Named before it is made, a container can be removed even if the answer never came."""
+        """A name for a container, by which it can be removed even if the engine never answered."""
         return f"runner-{self.id}-{next(self._numbers)}"
 
     def release(self) -> None:
@@ -50,25 +54,26 @@ class Owner:
         self._file.close()
 
 
-def may_be_alive(labels: Mapping[str, str]) -> bool:
-    """False only if the runner that set these labels was on this machine, and its lock is free."""
+def may_be_alive(labels: Mapping[str, str], *, has_tethered: bool) -> bool:
+    """False only if the owner that set these labels was on this machine, and its lock is free.
+
+    A missing lock may be in another container's file system. Then a running tethered container settles it.
+    """
     if labels.get(HOST) != socket.gethostname() or not labels.get(LOCK):
         return True
-    return _is_held(Path(labels[LOCK]))
+    return _is_held(Path(labels[LOCK])) or (has_tethered and not os.path.exists(labels[LOCK]))
 
 
 def _is_held(lock: Path) -> bool:
     try:
-        descriptor = os.open(lock, os.O_RDONLY | os.O_NONBLOCK)
+        with _opened(lock) as file:
+            return not locks.try_lock(file, shared=True)
     except OSError as error:
         return not isinstance(error, FileNotFoundError)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
+
+
+def _opened(lock: Path) -> IO[bytes]:
+    return open(os.open(lock, os.O_RDONLY | os.O_NONBLOCK), "rb")
 
 
 def any_alive() -> bool:
@@ -77,8 +82,8 @@ def any_alive() -> bool:
 
 
 def forget_dead() -> None:
-    """Delete the locks of runners that died. A new one is free for a moment, so only old ones go."""
+    """Delete the locks of owners that died."""
     for path in lock_folder().glob("*"):
-        with suppress(OSError):
-            if time.time() - path.stat().st_mtime > 60 and not _is_held(path):
+        with suppress(OSError), _opened(path) as file:
+            if locks.try_lock(file, shared=True):
                 path.unlink()

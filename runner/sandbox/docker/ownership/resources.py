@@ -1,4 +1,4 @@
-"""What one runner has made in the engine, and the clearing away of it, which no trial waits for."""
+"""What this process has made in the engine. Removal runs in the background, so no trial waits for it."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,7 @@ class EngineResources:
         self.engine = engine
         self.owner = Owner()
         self.closed = False
-        self._chores = ThreadPoolExecutor(4, "docker-clean-up")
+        self._removals = ThreadPoolExecutor(4, "docker-clean-up")
         self._changed = threading.Condition()
         self._creating = 0
         self._made_any = False
@@ -30,7 +30,7 @@ class EngineResources:
 
     @contextmanager
     def creating(self) -> Iterator[None]:
-        """Go round whatever makes something in the engine, so that `close` does not sweep too soon."""
+        """Count a creation in progress, so that `close` waits for it."""
         with self._changed:
             self.check_open()
             self._creating += 1
@@ -69,7 +69,7 @@ class EngineResources:
             raise
         return stream
 
-    def start_side(self, image: str, argv: Sequence[str], **host_config: str) -> tuple[str, Stream]:
+    def start_helper(self, image: str, argv: Sequence[str], **host_config: str) -> tuple[str, Stream]:
         """Start a container that does a job for a sandbox, out of reach of the sandbox's files."""
         name = self.owner.new_name()
         config = {
@@ -90,24 +90,23 @@ class EngineResources:
     def remove_later(self, container: str) -> None:
         self.later(lambda: self.engine.remove("containers", container))
 
-    def later(self, chore: Callable[[], object]) -> None:
-        """What a chore fails to remove, `close` finds by its label."""
+    def later(self, removal: Callable[[], object]) -> None:
+        """Run a removal in the background. What it misses, `close` finds by its label."""
         with suppress(RuntimeError):
-            self._chores.submit(chore)
+            self._removals.submit(removal)
 
-    def stop_admitting(self) -> bool:
-        """False if that was done before."""
+    def stop_creating(self) -> None:
+        """Refuse new objects, and cut off the builds and pulls in progress."""
         with self._changed:
-            was_open, self.closed = not self.closed, True
+            self.closed = True
         self.engine.stop_feeds()
-        return was_open
 
     def close(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._creating, self.engine.timeout)
-        # An engine that hangs is waited for once, not once for each chore.
+        # An engine that hangs is waited for once, not once for each removal.
         answers = self._made_any and self._answers()
-        self._chores.shutdown(wait=answers, cancel_futures=not answers)
+        self._removals.shutdown(wait=answers, cancel_futures=not answers)
         if answers:
             with suppress(RunnerError):
                 remove_all(self.engine, owned(self.engine, f"{OWNER}={self.owner.id}"))

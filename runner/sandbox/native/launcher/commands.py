@@ -35,24 +35,28 @@ class Commands:
     def __init__(self, processes: Processes, limits: dict[str, Any], single_id: bool) -> None:
         self._processes, self._limits, self._single_id = processes, limits, single_id
 
-    def _start(self, command: dict[str, Any], stdin: int, output: int) -> tuple[int, int, str]:
+    def _start(self, command: dict[str, Any], streams: tuple[int, int, int]) -> tuple[int, int, str]:
         pid, pidfd, mark = self._processes.fork(command["role"])
         if pid == 0:
-            execute(command, self._limits, stdin, output, self._single_id)
+            execute(command, self._limits, streams, self._single_id)
         return pid, pidfd, mark
 
     def run(self, channel: Channel, command: dict[str, Any]) -> None:
         """Hand the runner the command's pipes, then its exit. The output never passes through init."""
         kills = self._processes.memory_kills
-        reading, writing = _pipe()
-        with closing(reading):
+        with ExitStack() as read_ends:
             with ExitStack() as stack:
+                reading, writing = [], []
+                for _ in range(command["outputs"]):
+                    read_end, write_end = _pipe()
+                    reading.append(read_ends.enter_context(closing(read_end)))
+                    writing.append(stack.enter_context(closing(write_end)))
                 stdin, *feeding = _pipe() if command["stdin"] else (os.open("/dev/null", os.O_RDONLY),)
-                for fd in (writing, stdin, *feeding):
+                for fd in (stdin, *feeding):
                     stack.callback(os.close, fd)
-                pid, pidfd, mark = self._start(command, stdin, writing)
+                pid, pidfd, mark = self._start(command, (stdin, writing[0], writing[-1]))
                 with suppress(EOFError):
-                    channel.send(None, [reading, *feeding])
+                    channel.send(None, [*reading, *feeding])
             with closing(pidfd), suppress(EOFError):
                 if command["role"] != "entrypoint":
                     code, timed_out = self._wait(channel, pid, pidfd, mark, command["timeout"])
@@ -89,7 +93,7 @@ class Commands:
             fcntl.ioctl(master, _UNLOCK_TERMINAL, struct.pack("i", 0))
             _resize(master, rows, columns)
             with closing(fcntl.ioctl(master, _OPEN_TERMINAL_PEER, os.O_RDWR | os.O_NOCTTY)) as slave:
-                pid, pidfd, mark = self._start(command, slave, slave)
+                pid, pidfd, mark = self._start(command, (slave, slave, slave))
             with closing(pidfd):
                 _thread.start_new_thread(_relay_keys, (ours.dup(), os.dup(master)))
                 _thread.start_new_thread(_relay_screen, (ours.dup(), os.dup(master), os.dup(pidfd)))
@@ -98,11 +102,14 @@ class Commands:
                 channel.send(self._wait(channel, pid, pidfd, mark, command["timeout"], master)[0])
 
 
-def _discard(fd: int) -> None:
-    while linux.readable([fd]):
-        with suppress(BlockingIOError):
-            if not os.read(fd, 65536):
-                return
+def _discard(pipes: list[int]) -> None:
+    while True:
+        for fd in linux.readable(pipes):
+            with suppress(BlockingIOError):
+                if not os.read(fd, 65536):
+                    pipes.remove(fd)
+        if not pipes:
+            return
         time.sleep(0.001)  # Init's CPU time is outside the sandbox's limit.
 
 

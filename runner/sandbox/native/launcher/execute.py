@@ -18,19 +18,19 @@ if TYPE_CHECKING:
 
 
 def execute(
-    command: dict[str, Any], limits: dict[str, Any], stdin: int, output: int, single_id: bool
+    command: dict[str, Any], limits: dict[str, Any], streams: tuple[int, int, int], single_id: bool
 ) -> NoReturn:
     code = 126
     try:
         os.setsid()
-        for target, source in enumerate((stdin, output, output)):
+        for target, source in enumerate(streams):
             os.dup2(source, target)
         _take_limits(limits)
         # Before any path is used: it could be a link to /proc/self/fd.
         os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
         uid, gid, groups, home = _find_user(command["user"])
         if single_id and (uid or gid):
-            raise LookupError(f"cannot run as {command['user']}: only root exists here. See `runner doctor`")
+            raise LookupError(f"cannot run as {command['user']}: only root exists here (no subordinate ids)")
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             os.fchown(0, uid, -1)
