@@ -8,7 +8,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from runner.agents.protocol import ProviderDown
     from runner.agents.workbench import Workbench
     from runner.api import review, run, validate
     from runner.authoring.review import Review
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from runner.common.errors import InputError, MachineError, RunnerError
     from runner.conversations.grader import GraderContext, GraderResult, PriorTurn, ToolInvocation
     from runner.job.session import Rollout, Session
+    from runner.models.failures import ProviderDown
     from runner.records.job import Job, load_job
     from runner.records.trial import TrialResult
 
@@ -27,7 +27,6 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "agents.protocol": ("ProviderDown",),
     "agents.workbench": ("Workbench",),
     "api": ("review", "run", "validate"),
     "authoring.review": ("Review",),
@@ -35,6 +34,7 @@ _HOMES = {
     "conversations.grader": ("GraderContext", "GraderResult", "PriorTurn", "ToolInvocation"),
     "common.errors": ("InputError", "MachineError", "RunnerError"),
     "job.session": ("Rollout", "Session"),
+    "models.failures": ("ProviderDown",),
     "records.job": ("Job", "load_job"),
     "records.trial": ("TrialResult",),
 }

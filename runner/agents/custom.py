@@ -13,17 +13,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from runner.agents.agent_file.environment import secrets_in
-from runner.agents.prices import Meter
-from runner.agents.protocol import Agent, AgentError, Assignment, Outcome
+from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
-from runner.agents.trajectory import Trajectory
+from runner.agents.trajectory import TrajectoryWriter
 from runner.agents.workbench import Workbench
 from runner.common.deadline import Deadline, OutOfTime
-from runner.common.errors import InputError
+from runner.common.errors import AgentError, InputError
 from runner.common.limits import MIB
 from runner.common.logs import Log
+from runner.common.masking import secrets_in
+from runner.models.prices import CostMeter
 from runner.records.trial import Usage
 
 
@@ -42,7 +42,7 @@ class CustomAgent(Agent):
     ) -> None:
         """`given` runs on `loop`. Without it, the spec's class is made, and gets a loop of its own."""
         self._spec, self._object, self._loop = spec, given, loop
-        self._meter = Meter(spec.max_trial_cost)
+        self._meter = CostMeter(spec.max_trial_cost)
         self._class = _import(spec.name) if given is None else type(given)
         self._arguments = {
             **spec.options,
@@ -72,7 +72,7 @@ class CustomAgent(Agent):
         if assignment.step == assignment.task.steps[0]:
             Shell(assignment, MIB).check()
         self._assignment = assignment
-        trajectory = Trajectory(
+        trajectory = TrajectoryWriter(
             assignment.logs,
             name=self._spec.name,
             version=self.version,
@@ -82,7 +82,7 @@ class CustomAgent(Agent):
         trajectory.user(assignment.step.prompt)
         return trajectory.finish_with(lambda: self._work(trajectory), assignment.cancel)
 
-    def _work(self, trajectory: Trajectory) -> Outcome:
+    def _work(self, trajectory: TrajectoryWriter) -> Outcome:
         bench = Workbench(self._assignment, trajectory, self._spend)
         try:
             return self._wait_for(bench)
@@ -133,7 +133,7 @@ class CustomAgent(Agent):
         self._check_budget()
 
     def _check_budget(self) -> None:
-        if self._meter.empty:
+        if self._meter.over_limit:
             raise _OverBudget
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.common.deadline import Deadline, OutOfTime
-from runner.models.messages import UNFINISHED, Message, Reply, Stop, ToolCall, ToolResult, UserMessage
-from runner.models.providers.base import ContextFull, Provider, Request, ToolSpec
+from runner.models.failures import ContextFull
+from runner.models.messages import UNFINISHED, Message, Reply, ToolCall, ToolResult, UserMessage
+from runner.models.providers.base import Provider, Request, ToolSpec
+from runner.records.trial import Stop
 
 # The name and arguments are those of Claude's own delegation tool, so one assertion fits both routes.
 DELEGATE = "Agent"
@@ -23,7 +25,7 @@ class ToolCrashed(ToolError):
 
 
 class OverBudget(Exception):
-    """Raised by an observer to end the turn with `Stop.BUDGET`."""
+    """Raised by an observer to end the turn with the stop `budget`."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,13 @@ class Tool(ToolSpec):
 
 
 @dataclass(frozen=True)
-class Agent:
+class LoopAgent:
+    """What the loop needs to run an agent: a model, its instructions, its tools and its subagents."""
+
     model: str
     instructions: str
     tools: Sequence[Tool] = ()
-    subagents: Mapping[str, "Agent"] = field(default_factory=dict)
+    subagents: Mapping[str, "LoopAgent"] = field(default_factory=dict)
     # What a parent is told about this agent.
     description: str = ""
 
@@ -53,7 +57,9 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TurnEnd:
+    """How one call of `Conversation.send` ended."""
+
     stop: Stop
     # The last reply. None when the loop stopped for a reason of its own.
     text: str | None = None
@@ -63,7 +69,7 @@ class Conversation:
     """One agent's history. It stays valid however a turn ends, so `send` can always be called again."""
 
     def __init__(
-        self, provider: Provider, agent: Agent, observe: Callable[[Event], None] = lambda event: None
+        self, provider: Provider, agent: LoopAgent, observe: Callable[[Event], None] = lambda event: None
     ) -> None:
         self.provider = provider
         self.agent = agent
@@ -74,7 +80,7 @@ class Conversation:
 
     def send(
         self, text: str, *, max_requests: int | None = None, deadline: Deadline | None = None
-    ) -> Outcome:
+    ) -> TurnEnd:
         """Run one turn. Each delegation may make `max_requests` requests of its own.
 
         Raises `ProviderError` or `Cancelled`, and whatever a tool or the observer raises.
@@ -82,11 +88,11 @@ class Conversation:
         try:
             return self._turn(text, max_requests, deadline or Deadline())
         except OutOfTime:
-            return Outcome(Stop.TIMEOUT)
+            return TurnEnd("timeout")
         except OverBudget:
-            return Outcome(Stop.BUDGET)
+            return TurnEnd("budget")
 
-    def _turn(self, text: str, max_requests: int | None, deadline: Deadline) -> Outcome:
+    def _turn(self, text: str, max_requests: int | None, deadline: Deadline) -> TurnEnd:
         self._add(UserMessage(text))
         for _ in itertools.count() if max_requests is None else range(max_requests):
             deadline.check()
@@ -94,11 +100,11 @@ class Conversation:
             try:
                 reply = self.provider.complete(request, deadline)
             except ContextFull:
-                return Outcome(Stop.CONTEXT)
+                return TurnEnd("context")
             self._answer(reply, max_requests, deadline)
-            if reply.stop is not Stop.FINISHED or not reply.calls:
-                return Outcome(reply.stop, reply.text)
-        return Outcome(Stop.TURNS)
+            if reply.stop != "finished" or not reply.calls:
+                return TurnEnd(reply.stop, reply.text)
+        return TurnEnd("turns")
 
     def _answer(self, reply: Reply, max_requests: int | None, deadline: Deadline) -> None:
         """Add the reply and one result for each of its calls, whatever happens."""
@@ -106,7 +112,7 @@ class Conversation:
         try:
             self._add(reply)
             # The calls of a reply that was cut off may be cut off too, so they are not run.
-            while waiting and reply.stop is Stop.FINISHED:
+            while waiting and reply.stop == "finished":
                 deadline.check()
                 result = self._call(waiting[0], max_requests, deadline)
                 del waiting[0]
@@ -154,12 +160,12 @@ class Conversation:
             lambda event: self.observe(Event(event.message, name, call)),
         )
         outcome = child._turn(prompt, max_requests, deadline)
-        if outcome.stop is not Stop.FINISHED:
+        if outcome.stop != "finished":
             raise ToolError(f"the subagent stopped early ({outcome.stop}). {outcome.text or ''}".strip())
         return outcome.text or ""
 
 
-def _delegation(subagents: Mapping[str, Agent]) -> ToolSpec:
+def _delegation(subagents: Mapping[str, LoopAgent]) -> ToolSpec:
     listing = "\n".join(f"- {name}: {agent.description}" for name, agent in subagents.items())
     return ToolSpec(
         DELEGATE,

@@ -2,27 +2,26 @@
 
 import hashlib
 import inspect
-import os
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from runner import __version__
-from runner.agents import loop, prices
-from runner.agents.agent_file.load import AgentConfig, load_agent
-from runner.agents.blame import blame, never_heard
+from runner.agents import loop
+from runner.agents.agent_file.load import LoadedAgent, load_agent
 from runner.agents.protocol import Agent, Assignment, Outcome
-from runner.agents.sandbox_tools import MOST_OUTPUT, sandbox_tools
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
-from runner.agents.trajectory import Trajectory
+from runner.agents.tools.sandbox import MOST_OUTPUT, sandbox_tools
+from runner.agents.trajectory import TrajectoryWriter
 from runner.bundle.task import Task
 from runner.common.deadline import Deadline
 from runner.common.errors import InputError
-from runner.models import messages
-from runner.models.providers import base, find_connection, open_provider
+from runner.models import messages, prices
+from runner.models.failures import ProviderError, as_trial_error, no_reply_in_time
+from runner.models.providers import connect, shared_provider
 
 INSTRUCTIONS = (
     "You are doing a task in a Linux container, through the tools that you have been given. Nobody will "
@@ -34,43 +33,25 @@ ANSWER_TOKENS = 16_384
 _CLAUDE_KEYS = {"agents", "disallowed_tools", "effort", "extended_thinking"}
 
 _lock = threading.Lock()
-# A client takes a while to make and holds the open connections, so all trials share it.
-_providers: dict[str, base.Provider] = {}
-
-
-def shared_provider(connection: base.Connection) -> base.Provider:
-    with _lock:
-        key = repr(asdict(connection))
-        if key not in _providers:
-            _providers[key] = open_provider(connection)
-        return _providers[key]
-
-
-def connect(model: str | None, base_url: str | None) -> tuple[base.Connection, str]:
-    """How to reach `provider/name`, and the name."""
-    provider, _, name = (model or "").partition("/")
-    if not name:
-        raise InputError(f"-m is {model!r}. Write provider/model; for any compatible server, openai/NAME.")
-    return find_connection(provider, os.environ, base_url=base_url), name
 
 
 class ModelAgent(Agent):
     version = __version__
 
     def __init__(self, spec: AgentSpec) -> None:
-        self._spec, self._meter = spec, prices.Meter(spec.max_trial_cost)
+        self._spec, self._meter = spec, prices.CostMeter(spec.max_trial_cost)
         tools = sandbox_tools(lambda: Shell(self._assignment, MOST_OUTPUT))
         self._file = None if spec.name == "model" else _load(spec, tools)
         if self._file:
             connection, self._agent = self._file.connection(spec.base_url), self._file.agent(tools)
         else:
             connection, name = connect(spec.model, spec.base_url)
-            self._agent = loop.Agent(name, INSTRUCTIONS, tools)
+            self._agent = loop.LoopAgent(name, INSTRUCTIONS, tools)
         options = {**connection.options, **spec.options}
         self._connection = replace(
             connection, options=options, answer_tokens=ANSWER_TOKENS, prompt_caching=True
         )
-        self._earlier: tuple[loop.Conversation, Trajectory] | None = None
+        self._earlier: tuple[loop.Conversation, TrajectoryWriter] | None = None
         self._heard = False
 
     def check(self, task: Task) -> None:
@@ -102,7 +83,7 @@ class ModelAgent(Agent):
 
     def has_price(self) -> bool:
         agents = (self._agent, *self._agent.subagents.values())
-        return all(prices.has_price(self._spec, self._full_name(agent)) for agent in agents)
+        return all(prices.has_price(self._full_name(agent), self._spec.price) for agent in agents)
 
     def secrets(self) -> Sequence[str]:
         return [*self._connection.secrets, *(self._file.secrets if self._file else ())]
@@ -112,11 +93,11 @@ class ModelAgent(Agent):
             Shell(assignment, MOST_OUTPUT).check()
         self._assignment = assignment
         self._crashes: dict[str, str] = {}
-        self._subagents: dict[str, Trajectory] = {}
+        self._subagents: dict[str, TrajectoryWriter] = {}
         conversation, self._trajectory = self._earlier = self._open(assignment)
         return self._trajectory.finish_with(lambda: self._send(conversation, assignment), assignment.cancel)
 
-    def _open(self, assignment: Assignment) -> tuple[loop.Conversation, Trajectory]:
+    def _open(self, assignment: Assignment) -> tuple[loop.Conversation, TrajectoryWriter]:
         if self._earlier and self._spec.resume_trajectory:
             return self._earlier[0], self._earlier[1].continued(assignment.logs)
         agent = self._agent
@@ -124,7 +105,7 @@ class ModelAgent(Agent):
             agent = replace(
                 agent, instructions=f"{agent.instructions}\n\nSkills that may help are in {skills}."
             )
-        trajectory = Trajectory(
+        trajectory = TrajectoryWriter(
             assignment.logs,
             name=self._file.name if self._file else "runner",
             version=self.version,
@@ -136,18 +117,18 @@ class ModelAgent(Agent):
         return loop.Conversation(shared_provider(self._connection), agent, self._observe), trajectory
 
     def _send(self, conversation: loop.Conversation, assignment: Assignment) -> Outcome:
-        if self._meter.empty:
+        if self._meter.over_limit:
             return Outcome("budget")
         deadline = Deadline(assignment.deadline, assignment.cancel)
         try:
             ended = conversation.send(
                 assignment.step.prompt, max_requests=self._spec.max_turns, deadline=deadline
             )
-        except base.ProviderError as error:
-            raise blame(error) from None
-        if ended.stop is messages.Stop.TIMEOUT and not self._heard:
-            raise never_heard("the agent")
-        return Outcome(ended.stop.value, notes=list(self._crashes.values()))
+        except ProviderError as error:
+            raise as_trial_error(error) from None
+        if ended.stop == "timeout" and not self._heard:
+            raise no_reply_in_time("the agent")
+        return Outcome(ended.stop, notes=list(self._crashes.values()))
 
     def _observe(self, event: loop.Event) -> None:
         message, agent, trajectory = event.message, self._agent, self._trajectory
@@ -172,10 +153,10 @@ class ModelAgent(Agent):
             self._replied(message, agent, trajectory, in_subagent=bool(event.subagent))
 
     def _replied(
-        self, reply: messages.Reply, agent: loop.Agent, trajectory: Trajectory, *, in_subagent: bool
+        self, reply: messages.Reply, agent: loop.LoopAgent, trajectory: TrajectoryWriter, *, in_subagent: bool
     ) -> None:
         self._heard = True
-        usage = prices.priced(self._spec, reply.usage, self._full_name(agent))
+        usage = prices.priced(reply.usage, self._full_name(agent), self._spec.price)
         trajectory.reply(
             reply.text,
             calls=reply.calls,
@@ -187,14 +168,14 @@ class ModelAgent(Agent):
             logprobs=reply.logprobs,
         )
         self._meter.charge(usage, self._assignment.spend)
-        if (reply.calls or in_subagent) and self._meter.empty:
+        if (reply.calls or in_subagent) and self._meter.over_limit:
             raise loop.OverBudget
 
-    def _full_name(self, agent: loop.Agent) -> str:
+    def _full_name(self, agent: loop.LoopAgent) -> str:
         return f"{self._connection.provider}/{agent.model}"
 
 
-def _load(spec: AgentSpec, tools: Sequence[loop.Tool]) -> AgentConfig:
+def _load(spec: AgentSpec, tools: Sequence[loop.Tool]) -> LoadedAgent:
     # Loading imports the tools' files, which changes sys.path.
     with _lock:
         config = load_agent(Path(spec.name))
@@ -216,7 +197,7 @@ def _definition(tool: loop.Tool) -> dict[str, object]:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
 
 
-def _describe(agent: loop.Agent) -> str:
+def _describe(agent: loop.LoopAgent) -> str:
     subagents = {name: _describe(child) for name, child in agent.subagents.items()}
     return repr(
         (agent.model, agent.instructions, agent.description, list(map(_definition, agent.tools)), subagents)

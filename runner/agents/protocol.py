@@ -8,25 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.common.cancel import Cancel
-from runner.common.errors import RunnerError
+from runner.models.failures import KeyRefused as KeyRefused
+from runner.models.failures import ProviderDown as ProviderDown
 from runner.records.trial import Stop, Usage
 from runner.sandbox.protocol import Backend, Command, ConnectionHandler, Exit, Image, Progress, Sandbox
 
 if TYPE_CHECKING:
     from runner.bundle.task import Step, Task
     from runner.sandbox.archive import Member
-
-
-class AgentError(RunnerError):
-    """The agent could not be run, through no act of its own: the trial is an error, not a zero."""
-
-
-class ProviderDown(AgentError):
-    """The model's provider kept failing. The trial may be tried again."""
-
-
-class KeyRefused(AgentError):
-    """The key is refused or the quota is spent. Every other trial would fail too, so the job stops."""
 
 
 @dataclass(frozen=True)

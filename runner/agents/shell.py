@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runner.agents.protocol import AgentError, Assignment
+from runner.agents.protocol import Assignment
+from runner.common.errors import AgentError
 
 # Linux refuses a longer argument.
 LONGEST_COMMAND = 128 * 1024 - 1
@@ -23,7 +24,7 @@ class CommandResult:
     out_of_memory: bool = False
 
 
-class Ends:
+class HeadAndTail:
     """The start and the end of a stream of any length."""
 
     def __init__(self, most: int) -> None:
@@ -57,7 +58,7 @@ class Shell:
                 raise ValueError(
                     "a command or path must be under 128 KiB and hold no NUL. Write it to a file"
                 )
-        output = Ends(self._most_output)
+        output = HeadAndTail(self._most_output)
         argv = ["bash", "-c", command, "bash", *arguments]
         ended = self._assignment.run(argv, stdin=stdin, timeout=timeout, output=output.write)
         return CommandResult(ended.code, output.text(), ended.timed_out, ended.out_of_memory)

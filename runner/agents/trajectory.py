@@ -1,7 +1,4 @@
-"""Writing an agent's trajectory in ATIF, the format that Harbor reads.
-
-Harbor refuses unknown fields, so what is ours goes under `extra`.
-"""
+"""Writing an agent's trajectory as it goes, with secrets masked."""
 
 import json
 import math
@@ -10,22 +7,33 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from runner.agents.protocol import Outcome
 from runner.common.cancel import Cancel
 from runner.common.files import write_atomic
-from runner.common.text import MASK, secret_spellings
+from runner.common.masking import Masker
 from runner.models.messages import ToolCall
+from runner.records.trajectory import FILE_NAME as FILE_NAME
+from runner.records.trajectory import (
+    AtifCall,
+    AtifMetrics,
+    AtifObservation,
+    AtifResult,
+    AtifStep,
+    Trajectory,
+)
 from runner.records.trial import Usage, now, total_usage
 
-FILE_NAME = "trajectory.json"
-SCHEMA_VERSION = "ATIF-v1.7"
 # Deeper than any real tool call, and shallow enough for every reader.
-DEEPEST = 48
+DEEPEST = 46
+
+Part = TypeVar("Part", bound=BaseModel)
 
 
-class Trajectory:
+class TrajectoryWriter:
     """One conversation. With a `folder`, each change is saved there at once; any thread may make one."""
 
     def __init__(
@@ -40,24 +48,24 @@ class Trajectory:
     ) -> None:
         self.id = str(uuid.uuid4())
         self._folder = folder
-        self._secrets = secret_spellings(secrets)
+        self._masker = Masker(secrets)
         agent = {"name": name, "version": version, "model_name": model, "tool_definitions": tools or None}
         self._agent = self._clean(_present(agent))
-        self._steps: list[dict[str, Any]] = []
+        self._steps: list[AtifStep] = []
         self._usage: list[Usage] = []
-        self._subagents: list[Trajectory] = []
+        self._subagents: list[TrajectoryWriter] = []
         self._extra: dict[str, Any] = {}
         # The latest step to make each call: some servers give every call the same id.
-        self._callers: dict[str, dict[str, Any]] = {}
+        self._callers: dict[str, AtifStep] = {}
         self._root = self
         self._lock = threading.RLock()
         self._held = False
 
     def system(self, text: str) -> None:
-        self._add({"source": "system", "message": text})
+        self._add(source="system", message=text)
 
     def user(self, text: str) -> None:
-        self._add({"source": "user", "message": text})
+        self._add(source="user", message=text)
 
     def reply(
         self,
@@ -82,48 +90,55 @@ class Trajectory:
             # JSON has no minus infinity; this is what servers send in its place.
             "logprobs": [value if math.isfinite(value) else -9999.0 for value in logprobs or ()] or None,
         }
-        step = {
-            "source": "agent",
-            "message": text,
-            "model_name": model,
-            "reasoning_content": reasoning or None,
-            "tool_calls": [_call(call) for call in calls] or None,
-            "metrics": _present(metrics) or None,
-        }
+        tool_calls = [
+            self._make(
+                AtifCall,
+                tool_call_id=call.id,
+                function_name=call.name,
+                arguments=call.arguments,
+                extra=None if call.malformed is None else {"raw_arguments": call.malformed},
+            )
+            for call in calls
+        ]
         with self.batch():
-            self._add(step)
+            self._add(
+                source="agent",
+                message=text,
+                model_name=model,
+                reasoning_content=reasoning or None,
+                tool_calls=tool_calls or None,
+                metrics=self._make(AtifMetrics, **metrics) if _present(metrics) else None,
+            )
             self._callers.update({call.id: self._steps[-1] for call in calls})
             self._usage += [usage] if usage else []
 
     def result(
-        self, call_id: str, content: str, *, failed: bool = False, subagent: "Trajectory | None" = None
+        self, call_id: str, content: str, *, failed: bool = False, subagent: "TrajectoryWriter | None" = None
     ) -> None:
         """Add what a tool gave back to the step that called it. With no such step, it is a system message."""
-        result = {
-            "source_call_id": call_id,
-            "content": content,
-            "extra": {"is_error": True} if failed else None,
-        }
+        extra = {"is_error": True} if failed else None
+        result = self._make(AtifResult, source_call_id=call_id, content=content, extra=extra)
         with self.batch():
             if step := self._callers.get(call_id):
-                results = step.setdefault("observation", {"results": []})["results"]
-                results.append(self._clean(_present(result)))
+                step.observation = step.observation or AtifObservation()
+                step.observation.results.append(result)
             else:
                 self.system(content)
             if subagent:
                 self.link(call_id, subagent)
 
-    def link(self, call_id: str, subagent: "Trajectory") -> None:
+    def link(self, call_id: str, subagent: "TrajectoryWriter") -> None:
         """Point from a call's result to the subagent that the call started."""
         with self.batch():
-            for result in self._callers.get(call_id, {}).get("observation", {}).get("results", ()):
-                if result["source_call_id"] == call_id and subagent._steps:
-                    result["subagent_trajectory_ref"] = [{"trajectory_id": subagent.id}]
+            step = self._callers.get(call_id)
+            for result in step.observation.results if step and step.observation else ():
+                if result.source_call_id == call_id and subagent._steps:
+                    result.subagent_trajectory_ref = [{"trajectory_id": subagent.id}]
 
-    def subagent(self, name: str, *, model: str | None = None) -> "Trajectory":
+    def subagent(self, name: str, *, model: str | None = None) -> "TrajectoryWriter":
         """A conversation that is saved inside this one, and counted in its totals."""
-        child = Trajectory(
-            None, name=name, version=self._agent["version"], model=model, secrets=self._secrets
+        child = TrajectoryWriter(
+            None, name=name, version=self._agent["version"], model=model, secrets=self._masker.spellings
         )
         child._root, child._lock = self._root, self._lock
         with self._lock:
@@ -146,18 +161,17 @@ class Trajectory:
             # Cancelling ends the sandbox, which can surface as any error.
             self.finish("cancelled" if cancel.requested else stop)
 
-    def continued(self, folder: Path) -> "Trajectory":
+    def continued(self, folder: Path) -> "TrajectoryWriter":
         """The same conversation in the next step. What came before is marked as copied, and not counted."""
-        later = Trajectory(folder, name="", version="", secrets=self._secrets)
+        later = TrajectoryWriter(folder, name="", version="", secrets=self._masker.spellings)
         with self._lock:
             later._agent = self._agent
             for step in self._steps:
-                copy = {key: value for key, value in step.items() if key != "metrics"}
-                if "observation" in copy:
-                    results = copy["observation"]["results"]
-                    unlinked = [_present({**result, "subagent_trajectory_ref": None}) for result in results]
-                    copy["observation"] = {"results": unlinked}
-                later._steps.append({**copy, "is_copied_context": True})
+                copy = step.model_copy(update={"metrics": None, "is_copied_context": True})
+                copy.observation = step.observation and step.observation.model_copy(deep=True)
+                for result in copy.observation.results if copy.observation else ():
+                    result.subagent_trajectory_ref = None
+                later._steps.append(copy)
         return later
 
     @contextmanager
@@ -181,35 +195,42 @@ class Trajectory:
             return total_usage([*self._usage, *(child.usage for child in self._subagents)])
 
     def document(self) -> dict[str, Any]:
+        """The trajectory as it is saved."""
         with self._lock:
-            usage = self.usage
-            totals = {
-                "total_prompt_tokens": usage and usage.input_tokens,
-                "total_completion_tokens": usage and usage.output_tokens,
-                "total_cached_tokens": usage and usage.cached_tokens,
-                "total_cost_usd": usage and usage.cost_usd,
-                "total_steps": len(self._steps),
-            }
-            subagents = [child.document() for child in self._subagents if child._steps]
-            document = {
-                "schema_version": SCHEMA_VERSION,
-                "session_id": self._root.id,
-                "trajectory_id": self.id,
-                "agent": self._agent,
-                "steps": list(self._steps),
-                "final_metrics": _present(totals),
-                "subagent_trajectories": subagents or None,
-                "extra": dict(self._extra) or None,
-            }
-        return _present(document)
+            return self._snapshot().model_dump(exclude_none=True, warnings=False)
 
-    def _add(self, step: Mapping[str, Any]) -> None:
+    def _snapshot(self) -> Trajectory:
+        usage = self.usage
+        totals = {
+            "total_prompt_tokens": usage and usage.input_tokens,
+            "total_completion_tokens": usage and usage.output_tokens,
+            "total_cached_tokens": usage and usage.cached_tokens,
+            "total_cost_usd": usage and usage.cost_usd,
+            "total_steps": len(self._steps),
+        }
+        return Trajectory(
+            session_id=self._root.id,
+            trajectory_id=self.id,
+            agent=self._agent,
+            steps=self._steps,
+            final_metrics=_present(totals),
+            subagent_trajectories=[child._snapshot() for child in self._subagents if child._steps] or None,
+            extra=self._extra or None,
+        )
+
+    def _add(self, **fields: Any) -> None:
         with self.batch():
-            head = {"step_id": len(self._steps) + 1, "timestamp": now().isoformat()}
-            self._steps.append({**head, **self._clean(_present(step))})
+            number = len(self._steps) + 1
+            self._steps.append(self._make(AtifStep, step_id=number, timestamp=now().isoformat(), **fields))
+
+    def _make(self, kind: type[Part], **fields: Any) -> Part:
+        """A part of the trajectory, cleaned but not validated: an odd value must not end a trial."""
+        return kind.model_construct(**{name: self._clean(value, 1) for name, value in fields.items()})
 
     def _clean(self, value: Any, depth: int = 0) -> Any:
         """A copy that is strict JSON and holds no secret. Masking the JSON text would miss escaped ones."""
+        if isinstance(value, AtifCall | AtifMetrics):
+            return value  # `_make` has cleaned it.
         if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return value
         if depth > DEEPEST:
@@ -218,18 +239,8 @@ class Trajectory:
             return {self._clean(str(key)): self._clean(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self._clean(item, depth + 1) for item in value]
-        text = str(value).encode(errors="replace").decode()
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return text
+        return self._masker.text(str(value).encode(errors="replace").decode())
 
 
 def _present(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
-
-
-def _call(call: ToolCall) -> dict[str, Any]:
-    extra = None if call.malformed is None else {"raw_arguments": call.malformed}
-    return _present(
-        {"tool_call_id": call.id, "function_name": call.name, "arguments": call.arguments, "extra": extra}
-    )

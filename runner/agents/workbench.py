@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from runner.agents.protocol import Assignment
 from runner.agents.shell import CommandResult, Shell
-from runner.agents.trajectory import Trajectory
+from runner.agents.trajectory import TrajectoryWriter
 from runner.common.background import in_background
 from runner.common.errors import Cancelled, RunnerError
 from runner.common.limits import MIB
@@ -31,7 +31,7 @@ class Workbench:
     """One step's sandbox. Everything runs as the agent's user and goes into the trajectory."""
 
     def __init__(
-        self, assignment: Assignment, trajectory: Trajectory, spend: Callable[[Usage], None]
+        self, assignment: Assignment, trajectory: TrajectoryWriter, spend: Callable[[Usage], None]
     ) -> None:
         self._assignment, self._trajectory, self._spend = assignment, trajectory, spend
         self._shell, self._ids = Shell(assignment, 16 * MIB), itertools.count(1)

@@ -7,10 +7,9 @@ from typing import Any
 import tomli_w
 import yaml
 
-from runner.bundle.lines import yaml_line
-from runner.bundle.read_record import check_record
-from runner.bundle.record import Record
+from runner.bundle.record import Record, check_record
 from runner.common.errors import InputError
+from runner.common.strict import yaml_line
 from runner.common.yaml_files import parse_yaml
 
 _MOVED = ("task", "instructions")

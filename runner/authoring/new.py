@@ -13,11 +13,10 @@ import jinja2
 import tomli_w
 
 from runner.authoring.blueprint import Blueprint, parse_blueprint
-from runner.bundle.config import Config
+from runner.bundle.config import TaskConfig
 from runner.bundle.load import find_library, load_task
 from runner.bundle.read_config import parse_config
-from runner.bundle.read_record import record_faults
-from runner.bundle.record import Input, Output, Record
+from runner.bundle.record import Input, Output, Record, record_faults
 from runner.bundle.steps import step_names
 from runner.bundle.task import SINGLE_STEP
 from runner.common import paths
@@ -169,7 +168,7 @@ def _function(metric: str, taken: set[str]) -> str:
 
 
 def _instructions(
-    blueprint: Blueprint, config: Config, steps: list[_StepPlan], source: Path
+    blueprint: Blueprint, config: TaskConfig, steps: list[_StepPlan], source: Path
 ) -> dict[str, str]:
     names, given = [step.name for step in steps], blueprint.instructions
     if isinstance(given, str):

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from runner.bundle.config import Config
+from runner.bundle.config import TaskConfig
 from runner.bundle.record import Record
 from runner.common.files import write_json
 
@@ -13,7 +13,7 @@ def schemas() -> dict[str, dict[str, Any]]:
     """Each schema by its file's name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
-        "task.schema.json": {**dialect, **Config.model_json_schema(), "title": "task.toml"},
+        "task.schema.json": {**dialect, **TaskConfig.model_json_schema(), "title": "task.toml"},
         "record.schema.json": {**dialect, **Record.model_json_schema(), "title": "record.yaml"},
     }
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
-from runner.bundle.strict import Count, Model, NotNegative, Number, Positive, PositiveCount, Text
+from runner.common.strict import Count, NotNegative, Number, Positive, PositiveCount, StrictModel, Text
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 Strategy = Literal["mean", "final"]
@@ -65,7 +65,7 @@ SpeltNetworkMode = Annotated[
 ]
 
 
-class Networked(Model):
+class Networked(StrictModel):
     network_mode: SpeltNetworkMode | None = None
     allowed_hosts: Hosts | None = Field(None, description="Hosts that the mode allowlist admits.")
 
@@ -76,7 +76,7 @@ class Networked(Model):
         return self
 
 
-class Healthcheck(Model):
+class Healthcheck(StrictModel):
     command: Text
     interval_sec: NotNegative = 5
     timeout_sec: Positive = 30
@@ -85,7 +85,7 @@ class Healthcheck(Model):
     retries: Count = 3
 
 
-class McpServer(Model):
+class McpServer(StrictModel):
     name: Text
     transport: Annotated[
         Literal["sse", "streamable-http", "stdio"],
@@ -108,7 +108,7 @@ class McpServer(Model):
         return self
 
 
-class Tpu(Model):
+class Tpu(StrictModel):
     type: Text
     topology: Annotated[str, Field(pattern=r"^\d+(x\d+)+$")]
 
@@ -155,7 +155,7 @@ class EnvironmentConfig(Networked):
         return self.network_mode or ("no-network" if self.allow_internet is False else "public")
 
 
-class Artifact(Model):
+class Artifact(StrictModel):
     source: Text = Field(description="A path in the container.")
     destination: str | None = Field(None, description="Its place under the trial's artifacts folder.")
     exclude: tuple[str, ...] = ()
@@ -190,7 +190,7 @@ Artifacts = tuple[
 ]
 
 
-class CollectHook(Model):
+class CollectHook(StrictModel):
     command: Text
     service: Text = "main"
     timeout_sec: Positive = 60
@@ -221,16 +221,16 @@ class VerifierConfig(Networked):
         return "separate" if self.environment else self.environment_mode
 
 
-class SolutionConfig(Model):
+class SolutionConfig(StrictModel):
     env: Variables = {}
 
 
-class Author(Model):
+class Author(StrictModel):
     name: str
     email: str | None = None
 
 
-class Package(Model):
+class Package(StrictModel):
     name: str = Field(description="org/name")
     version: Text | None = None
     description: str = ""
@@ -247,7 +247,7 @@ class Package(Model):
 
 
 # Tables that are left out come from `model_construct`, since a validator of their own is slow to build.
-class StepConfig(Model):
+class StepConfig(StrictModel):
     name: Annotated[str, AfterValidator(folder_name)] = Field(description="Its folder under steps/.")
     min_reward: Number | dict[str, Number] | None = Field(
         None, description="Below it, later steps are skipped."
@@ -258,7 +258,7 @@ class StepConfig(Model):
     artifacts: Artifacts = ()
 
 
-class Config(Model):
+class TaskConfig(StrictModel):
     """A task's settings."""
 
     schema_version: str | None = None

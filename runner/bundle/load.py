@@ -9,8 +9,7 @@ from runner.bundle.environments import agent_environment
 from runner.bundle.folder import BundleFolder
 from runner.bundle.notices import BundleError, NoBundleError
 from runner.bundle.read_config import read_config
-from runner.bundle.read_record import read_record
-from runner.bundle.record import Record
+from runner.bundle.record import Record, read_record
 from runner.bundle.steps import StepResolver, drop_canary, step_names
 from runner.bundle.task import Task
 from runner.common import paths

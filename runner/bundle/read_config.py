@@ -9,13 +9,20 @@ from typing import Any
 import tomli
 from pydantic import ValidationError
 
-from runner.bundle.config import Config
-from runner.bundle.lines import toml_line
+from runner.bundle.config import TaskConfig
 from runner.bundle.notices import Notice
-from runner.bundle.strict import Model, UnknownKey, dotted, first_fault, model_in, unknown_keys
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import check_depth, odd_space, read_text
+from runner.common.strict import (
+    StrictModel,
+    UnknownKey,
+    dotted,
+    first_fault,
+    model_in,
+    toml_line,
+    unknown_keys,
+)
 
 _ISOLATION_KEYS = ("network_mode", "allowed_hosts", "allow_internet", "environment_mode")
 _ISOLATION_WORDS = re.compile(
@@ -26,22 +33,22 @@ _ISOLATING_VALUES = ("no-network", "allowlist", "separate")
 _PERMISSIVE = (("network_mode", "public"), ("allow_internet", True), ("environment_mode", "shared"))
 
 
-def read_config(file: Path) -> tuple[Config, list[Notice]]:
+def read_config(file: Path) -> tuple[TaskConfig, list[Notice]]:
     return parse_config(read_text(file), file)
 
 
-def parse_config(text: str, file: Path) -> tuple[Config, list[Notice]]:
+def parse_config(text: str, file: Path) -> tuple[TaskConfig, list[Notice]]:
     document = _parse_toml(text, file)
     if isinstance(document.get("steps"), list):
         limits.STEPS.check(len(document["steps"]), f"{file}: steps")
     try:
-        config = Config.model_validate(document)
+        config = TaskConfig.model_validate(document)
     except ValidationError as error:
         path, cause = first_fault(error, document)
         line = toml_line(text, path)
         where = f"{file}:{line}" if line else f"{file}"
         raise InputError(f"{where}: {dotted(path)}: {cause}" if path else f"{where}: {cause}") from None
-    return config, [_notice(key, document, text, file) for key in unknown_keys(Config, document)]
+    return config, [_notice(key, document, text, file) for key in unknown_keys(TaskConfig, document)]
 
 
 def _parse_toml(text: str, file: Path) -> dict[str, Any]:
@@ -86,14 +93,14 @@ def _about_isolation(name: str, value: object) -> bool:
 
 
 def _advice(key: UnknownKey) -> str:
-    if homes := list(_homes(Config, key.name, ())):
+    if homes := list(_homes(TaskConfig, key.name, ())):
         return f"It belongs {' or '.join(homes)}."
     if key.nearest:
         return f"Did you mean {key.nearest}?"
     return f"Remove it, or move it under [metadata]. The keys known there are {', '.join(key.known)}."
 
 
-def _homes(model: type[Model], name: str, path: tuple[str, ...]) -> Iterator[str]:
+def _homes(model: type[StrictModel], name: str, path: tuple[str, ...]) -> Iterator[str]:
     """The root and the top-level tables that do have a key of this name."""
     if name in model.model_fields:
         brackets = "[[steps]]" if path == ("steps",) else f"[{dotted(path)}]"

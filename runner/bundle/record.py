@@ -1,14 +1,38 @@
-"""The keys of `record.yaml`: what a task's author claims about it."""
+"""`record.yaml`, what a task's author claims about it: its keys, and reading it."""
 
+import math
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, StrictInt, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StrictInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from runner.bundle.config import folder_name
-from runner.bundle.strict import Fraction, Model, Text
+from runner.bundle.notices import Notice
+from runner.common.errors import InputError
+from runner.common.files import read_text
+from runner.common.limits import TOLERANCE
+from runner.common.strict import (
+    Fraction,
+    KeyPath,
+    StrictModel,
+    Text,
+    dotted,
+    first_fault,
+    unknown_keys,
+    yaml_line,
+)
 
 
 def _container_path(path: str) -> str:
@@ -27,7 +51,7 @@ def _library(name: str) -> str:
 ContainerPath = Annotated[str, AfterValidator(_container_path)]
 
 
-class RecordModel(Model):
+class RecordModel(StrictModel):
     @model_validator(mode="before")
     @classmethod
     def _skip_empty(cls, table: Any) -> Any:
@@ -115,3 +139,51 @@ class Record(RecordModel):
             if times > 1:
                 raise ValueError(f"{name!r} appears {times} times in {info.field_name}. Keep one")
         return entries
+
+
+def read_record(file: Path, steps: Sequence[str]) -> tuple[Record, list[Notice]]:
+    """The record, in which every metric and output names its step."""
+    from runner.common.yaml_files import parse_yaml
+
+    text = read_text(file)
+    record = check_record(parse_yaml(text, file), text, file)
+    return _with_steps(record, steps[-1]), list(record_faults(record, steps, text, file))
+
+
+def check_record(document: object, text: str, file: Path) -> Record:
+    def refusal(path: KeyPath, cause: str) -> InputError:
+        line = yaml_line(text, path)
+        where = f"{file}:{line}" if line else f"{file}"
+        return InputError(f"{where}: {dotted(path) or 'the record'}: {cause}")
+
+    document = {} if document is None else document
+    for key in unknown_keys(Record, document):
+        advice = f"Did you mean {key.nearest}?" if key.nearest else f"Use one of {', '.join(key.known)}."
+        raise refusal(key.path, f"this key is unknown. {advice}")
+    try:
+        return Record.model_validate(document)
+    except ValidationError as error:
+        raise refusal(*first_fault(error, document)) from None
+
+
+def record_faults(record: Record, steps: Sequence[str], text: str, file: Path) -> Iterator[Notice]:
+    for kind in ("inputs", "outputs", "metrics"):
+        for index, entry in enumerate(getattr(record, kind)):
+            if entry.step is not None and entry.step not in steps:
+                path = (kind, index, "step")
+                message = f"{dotted(path)}: the task has no step named {entry.step!r}."
+                fix = f"Name one of: {', '.join(steps)}."
+                yield Notice("unknown-step", file, yaml_line(text, path), message, fix, fatal=True)
+    total = math.fsum(metric.weight for metric in record.metrics)
+    if record.metrics and abs(total - 1) > TOLERANCE:
+        message = f"metrics: the weights sum to {total:.10g}, so a perfect trial would not score 1."
+        fix = "Make the weights sum to 1."
+        yield Notice("weights-sum", file, yaml_line(text, ("metrics",)), message, fix, fatal=True)
+
+
+def _with_steps(record: Record, last: str) -> Record:
+    filled = {
+        kind: tuple(entry.model_copy(update={"step": entry.step or last}) for entry in getattr(record, kind))
+        for kind in ("outputs", "metrics")
+    }
+    return record.model_copy(update=filled)

@@ -9,23 +9,23 @@ from pydantic import ValidationError
 
 from runner import __version__
 from runner.bundle.contents import digest_of
-from runner.bundle.strict import Model, Text, dotted, first_fault
 from runner.bundle.task import Task
 from runner.common.errors import InputError
 from runner.common.files import read_json, write_json
+from runner.common.strict import StrictModel, Text, dotted, first_fault
 
 FORMAT = 1
 Status = Literal["draft", "validated", "ready"]
 STATUSES: tuple[Status, ...] = ("draft", "validated", "ready")
 
 
-class RecordedCheck(Model):
+class RecordedCheck(StrictModel):
     name: str
     status: Literal["passed", "failed", "warning", "skipped"]
     detail: str = ""
 
 
-class Validation(Model):
+class RecordedValidation(StrictModel):
     digest: str
     date: str
     runner_version: str
@@ -42,16 +42,16 @@ class Validation(Model):
         return "passed" in statuses and "failed" not in statuses
 
 
-class Approval(Model):
+class Approval(StrictModel):
     digest: str
     date: str
     by: Text
 
 
-class Reviews(Model):
+class Reviews(StrictModel):
     format: int = FORMAT
     # The latest, which may be for an earlier digest.
-    validation: Validation | None = None
+    validation: RecordedValidation | None = None
     approvals: tuple[Approval, ...] = ()
 
     def approvals_for(self, task: Task) -> list[Approval]:
@@ -95,9 +95,9 @@ def record_validation(
     seeds: Sequence[int],
     backend: str,
     image: str,
-) -> Validation:
+) -> RecordedValidation:
     """Store a full validation, passed or not. `task.digest` must have been read before it began."""
-    validation = Validation(
+    validation = RecordedValidation(
         digest=task.digest,
         date=_now(),
         runner_version=__version__,

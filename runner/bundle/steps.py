@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from runner.bundle.config import Config, StepConfig
+from runner.bundle.config import StepConfig, TaskConfig
 from runner.bundle.environments import phase_network, verifier_environment
 from runner.bundle.folder import BundleFolder
 from runner.bundle.record import Record
@@ -32,14 +32,14 @@ def drop_canary(text: str) -> str:
     return ""
 
 
-def step_names(config: Config) -> list[str]:
+def step_names(config: TaskConfig) -> list[str]:
     return [step.name for step in config.steps] or [SINGLE_STEP]
 
 
 @dataclass
 class StepResolver:
     bundle: BundleFolder
-    config: Config
+    config: TaskConfig
     record: Record
     environment: Environment
     conventions: str

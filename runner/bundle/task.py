@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from runner.bundle.config import Artifact, CollectHook, Config, Healthcheck, McpServer, NetworkMode
+from runner.bundle.config import Artifact, CollectHook, Healthcheck, McpServer, NetworkMode, TaskConfig
 from runner.bundle.contents import digest_of
 from runner.bundle.notices import Notice
 from runner.bundle.record import Metric, Output, Record
@@ -121,7 +121,7 @@ class Task:
     path: Path
     # `[task].name`, else the folder's name.
     name: str
-    config: Config
+    config: TaskConfig
     # Empty where the bundle has no record.yaml. Every metric and output in it names its step.
     record: Record
     environment: Environment

@@ -19,7 +19,7 @@ from runner.common.text import count, printable
 
 if TYPE_CHECKING:
     from runner.conversations.suite import Suite
-    from runner.records.test_report import CaseResult, Report
+    from runner.records.test_report import CaseResult, SuiteReport
 
 app = new_command()
 
@@ -90,7 +90,7 @@ def test(
     raise typer.Exit(1 if report.summary.failed else 0)
 
 
-def _run(suite: "Suite") -> "Report":
+def _run(suite: "Suite") -> "SuiteReport":
     from runner.conversations.console import case_lines, summary_line
     from runner.conversations.report.saving import save_history
     from runner.conversations.suite_run import run_suite

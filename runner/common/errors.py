@@ -31,3 +31,7 @@ class TaskFailure(RunnerError):
     def __init__(self, kind: str, cause: str, output: str = "") -> None:
         super().__init__(f"{cause} Its last output:\n{output}" if output else cause)
         self.kind = kind
+
+
+class AgentError(RunnerError):
+    """The agent could not be run, through no act of its own: the trial is an error, not a zero."""

@@ -1,6 +1,5 @@
 """Saving a command's output with flat memory, a bounded size and no secrets."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -8,29 +7,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from runner.common import limits
-from runner.common.text import MASK, secret_spellings
-
-
-class Masker:
-    """Masks secrets in a stream, even one that arrives split between two chunks."""
-
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = [os.fsencode(spelling) for spelling in secret_spellings(secrets)]
-        self._held = b""
-
-    def feed(self, chunk: bytes) -> bytes:
-        if not self._secrets:
-            return chunk
-        data = self._held + chunk
-        for secret in self._secrets:
-            data = data.replace(secret, MASK.encode())
-        cut = max(0, len(data) - len(self._secrets[0]) + 1)
-        self._held = data[cut:]
-        return data[:cut]
-
-    def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return held
+from runner.common.masking import Masker as Masker
 
 
 class Log:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import operator
 import tempfile
 import threading
 import time
@@ -14,20 +15,21 @@ from typing import Any
 
 import claude_agent_sdk as sdk
 
-from runner.agents.agent_file.load import AgentConfig
-from runner.agents.agent_file.user_code import explain
-from runner.agents.loop import Event, Outcome, Tool, ToolCrashed, ToolError
+from runner.agents.agent_file.load import LoadedAgent
+from runner.agents.loop import Event, Tool, ToolCrashed, ToolError, TurnEnd
+from runner.agents.tools.user_code import describe_exception
 from runner.common.cancel import Cancel
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import Cancelled
 from runner.conversations.agent_sdk_options import SERVER, TOOL_PREFIX, build_options
-from runner.models.messages import Reply, Stop, ToolCall, ToolResult, Usage, read_call
-from runner.models.providers.base import ProviderError, Unreachable
+from runner.models.failures import ProviderError, Unreachable
+from runner.models.messages import Reply, ToolCall, ToolResult, read_call
 from runner.models.providers.replies import ANTHROPIC_STOPS
+from runner.records.trial import Stop, Usage
 
 # How long an interrupted turn may take to wind down before its process counts as lost.
 GRACE_SECONDS = 15
-_LIMITS = {"error_max_turns": Stop.TURNS, "error_max_budget_usd": Stop.BUDGET}
+_LIMITS: dict[str, Stop] = {"error_max_turns": "turns", "error_max_budget_usd": "budget"}
 
 
 @dataclass
@@ -35,13 +37,13 @@ class _Turn:
     text: str
     # Thrown when the turn ends, to release a function tool that is still running.
     over: Cancel = field(default_factory=Cancel)
-    done: Future[Outcome] = field(default_factory=Future)
+    done: Future[TurnEnd] = field(default_factory=Future)
 
 
 class SdkChat:
     """One process for one case. The SDK's client must stay on one task, so turns queue for that task."""
 
-    def __init__(self, config: AgentConfig, document: Any, observe: Callable[[Event], None]) -> None:
+    def __init__(self, config: LoadedAgent, document: Any, observe: Callable[[Event], None]) -> None:
         self._observe = observe
         self._home = tempfile.TemporaryDirectory(prefix="runner-claude-", ignore_cleanup_errors=True)
         tools = [self._serve_tool(tool) for tool in config.agent(document=document).tools]
@@ -54,7 +56,7 @@ class SdkChat:
         self._calls: dict[str, tuple[ToolCall, float]] = {}
         # What function tools returned, by name and arguments. The SDK passes back only text.
         self._returned: defaultdict[str, deque[ToolResult]] = defaultdict(deque)
-        self._counted = Usage()
+        self._counted = [0, 0, 0, 0]
         self._turn = _Turn("")
         self._client: sdk.ClaudeSDKClient | None = None
         self._lost: str | None = None
@@ -64,7 +66,7 @@ class SdkChat:
         self._thread = threading.Thread(target=self._run_loop, daemon=True)
         self._thread.start()
 
-    def send(self, text: str, *, max_requests: int, deadline: Deadline) -> Outcome:
+    def send(self, text: str, *, max_requests: int, deadline: Deadline) -> TurnEnd:
         """The process was given `max_requests` when it started."""
         turn = _Turn(text)
         turn.done.set_running_or_notify_cancel()
@@ -82,7 +84,7 @@ class SdkChat:
                 self._lost = "the Claude Agent SDK's process did not stop when its turn timed out"
             except ProviderError:
                 pass  # An interrupted turn ends as a failed one.
-            return Outcome(Stop.TIMEOUT)
+            return TurnEnd("timeout")
         finally:
             turn.over.request("the turn ended")
 
@@ -107,7 +109,7 @@ class SdkChat:
                     turn.done.set_result(await self._converse(client, turn))
                 except Exception as error:
                     if not isinstance(error, ProviderError):
-                        cause = " ".join(f"{explain(error)} {' '.join(self._stderr)}".split())
+                        cause = " ".join(f"{describe_exception(error)} {' '.join(self._stderr)}".split())
                         self._lost = f"the Claude Agent SDK's process was lost: {cause}"
                     turn.done.set_exception(Unreachable(self._lost) if self._lost else error)
         finally:
@@ -119,9 +121,9 @@ class SdkChat:
             if self._client:
                 await self._client.interrupt()
 
-    async def _converse(self, client: sdk.ClaudeSDKClient, turn: _Turn) -> Outcome:
+    async def _converse(self, client: sdk.ClaudeSDKClient, turn: _Turn) -> TurnEnd:
         if turn.over.requested:
-            return Outcome(Stop.TIMEOUT)
+            return TurnEnd("timeout")
         await client.query(turn.text)
         last = None
         async for message in client.receive_response():
@@ -159,16 +161,19 @@ class SdkChat:
                 )
 
     def _count(self, result: sdk.ResultMessage) -> None:
-        """Only `model_usage` includes subagents, and it runs on from turn to turn."""
+        """Report the turn's tokens. Only `model_usage` includes subagents, and it is a running total."""
         models: list[Any] = list((result.model_usage or {}).values())
-        fresh, output, read, written = (
+        totals = [
             sum(model.get(f"{kind}Tokens", 0) for model in models)
             for kind in ("input", "output", "cacheReadInput", "cacheCreationInput")
-        )
-        now, before = Usage(fresh + read + written, output, read, written), self._counted
-        if now.input_tokens > before.input_tokens:
-            self._counted = now
-            self._observe(Event(Reply(usage=now - before)))
+        ]
+        fresh, output, read, written = map(operator.sub, totals, self._counted)
+        if (prompt := fresh + read + written) > 0:
+            self._counted = totals
+            usage = Usage(
+                input_tokens=prompt, output_tokens=output, cached_tokens=read, cache_write_tokens=written
+            )
+            self._observe(Event(Reply(usage=usage)))
 
     def _serve_tool(self, tool: Tool) -> sdk.SdkMcpTool[Any]:
         async def handle(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -190,13 +195,13 @@ def _signature(call: ToolCall) -> str:
     return json.dumps([call.name, call.arguments], sort_keys=True)
 
 
-def _outcome(result: sdk.ResultMessage) -> Outcome:
+def _outcome(result: sdk.ResultMessage) -> TurnEnd:
     if result.subtype in _LIMITS:
-        return Outcome(_LIMITS[result.subtype])
+        return TurnEnd(_LIMITS[result.subtype])
     if result.stop_reason in ANTHROPIC_STOPS:
-        return Outcome(ANTHROPIC_STOPS[result.stop_reason], None if result.is_error else result.result)
+        return TurnEnd(ANTHROPIC_STOPS[result.stop_reason], None if result.is_error else result.result)
     if not result.is_error:
-        return Outcome(Stop.FINISHED, result.result or "")
+        return TurnEnd("finished", result.result or "")
     cause = f"the Claude Agent SDK failed: {result.result or '; '.join(result.errors or [result.subtype])}"
     # A failed request that has no HTTP status never reached a server.
     unreachable = result.terminal_reason == "api_error" and result.api_error_status is None

@@ -4,7 +4,7 @@ from typing import Any
 
 from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions
 
-from runner.agents.agent_file.load import ANTHROPIC_KEYS, AgentConfig, bare_name, model_connection
+from runner.agents.agent_file.load import ANTHROPIC_KEYS, LoadedAgent, bare_name, model_connection
 from runner.agents.loop import DELEGATE
 from runner.conversations.route import CLOUDS, sdk_tools
 
@@ -17,7 +17,7 @@ _PERMISSION_MODES: dict[str, Any] = {
 }
 
 
-def build_options(config: AgentConfig, home: str) -> ClaudeAgentOptions:
+def build_options(config: LoadedAgent, home: str) -> ClaudeAgentOptions:
     """`home` is an empty folder for the process's own files, so it neither reads nor changes the user's."""
     claude, own = config.claude, [tool.name for tool in config.tools]
 
@@ -59,7 +59,7 @@ def build_options(config: AgentConfig, home: str) -> ClaudeAgentOptions:
     )
 
 
-def _environment(config: AgentConfig, home: str) -> dict[str, str]:
+def _environment(config: LoadedAgent, home: str) -> dict[str, str]:
     auth = config.model.auth_provider or "api_key"
     # The process inherits our environment, so every credential but the chosen one is blanked.
     found = {

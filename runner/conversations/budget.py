@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 from runner.agents.loop import Event, OverBudget
 from runner.common.deadline import Deadline
-from runner.models.messages import Reply, Usage, UserMessage
+from runner.models.failures import ProviderDown, Unreachable
+from runner.models.messages import Reply, UserMessage
 from runner.models.prices import listed_cost
-from runner.models.providers.base import Provider, Request, Unavailable, Unreachable
+from runner.models.providers.base import Provider, Request
+from runner.records.trial import Usage
 
 
 def cost(model: str, usage: Usage) -> float | None:
@@ -14,7 +16,7 @@ def cost(model: str, usage: Usage) -> float | None:
 
 
 @dataclass
-class Budget:
+class CaseBudget:
     dollars: float
     # Its price is used for a reply from a model that the list does not have.
     model: str
@@ -29,7 +31,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Fallback:
+class FallbackProvider:
     """A provider that asks another model when the first is overloaded."""
 
     provider: Provider
@@ -38,7 +40,7 @@ class Fallback:
     def complete(self, request: Request, deadline: Deadline) -> Reply:
         try:
             return self.provider.complete(request, deadline)
-        except Unavailable as error:
+        except ProviderDown as error:
             if isinstance(error, Unreachable) or deadline.seconds_left == 0:
                 raise
         return self.provider.complete(replace(request, model=self.model), deadline)

@@ -5,36 +5,36 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from runner.agents.agent_file import documents
-from runner.agents.agent_file.user_code import explain
-from runner.agents.loop import Event, Outcome
+from runner.agents.loop import Event, TurnEnd
+from runner.agents.tools.user_code import describe_exception
 from runner.common.cancel import Cancel
 from runner.common.deadline import Deadline
 from runner.common.errors import Cancelled
-from runner.conversations.cases import Case, Metric, Turn
+from runner.conversations import documents
+from runner.conversations.cases import Case, MetricConfig, Turn
 from runner.conversations.grader import GraderContext, PriorTurn
 from runner.conversations.matchers import check_calls
 from runner.conversations.metrics import evaluate
 from runner.conversations.recorder import Recorder
 from runner.conversations.suite import Suite
-from runner.models.messages import Stop
-from runner.models.providers.base import ProviderError, Unreachable
+from runner.models.failures import ProviderError, Unreachable
 from runner.records.test_report import TurnResult
+from runner.records.trial import Stop
 
-_EARLY_STOPS = {
-    Stop.TIMEOUT: "timeout",
-    Stop.TURNS: "no final reply after {limit} model requests (claude.max_turns)",
-    Stop.CONTEXT: "the conversation no longer fits the model's context",
-    Stop.TOKEN_LIMIT: "the reply was cut off at the token limit (model.max_tokens)",
-    Stop.REFUSAL: "the model refused to reply",
-    Stop.BUDGET: "the case has spent its budget (claude.max_budget_usd)",
+_EARLY_STOPS: dict[Stop, str] = {
+    "timeout": "timeout",
+    "turns": "no final reply after {limit} model requests (claude.max_turns)",
+    "context": "the conversation no longer fits the model's context",
+    "token_limit": "the reply was cut off at the token limit (model.max_tokens)",
+    "refusal": "the model refused to reply",
+    "budget": "the case has spent its budget (claude.max_budget_usd)",
 }
 
 
 class Chat(Protocol):
     """Our loop's `Conversation`, or the Agent SDK made to look like one."""
 
-    def send(self, text: str, *, max_requests: int, deadline: Deadline) -> Outcome: ...
+    def send(self, text: str, *, max_requests: int, deadline: Deadline) -> TurnEnd: ...
 
 
 OpenChat = Callable[[Case, Callable[[Event], None]], AbstractContextManager[Chat]]
@@ -85,7 +85,7 @@ class CaseRun:
                 "\n\n".join([*parts, turn.input]), max_requests=limit, deadline=self._deadline()
             )
             result.response = outcome.text
-            if outcome.stop is not Stop.FINISHED:
+            if outcome.stop != "finished":
                 result.errors.append(_EARLY_STOPS[outcome.stop].format(limit=limit))
         except ProviderError as error:
             result.errors.append(str(error))
@@ -94,7 +94,7 @@ class CaseRun:
             raise
         except Exception as error:
             # Whatever it is, the other turns and cases have been paid for and must not be lost.
-            result.errors.append(f"the turn broke: {explain(error)}")
+            result.errors.append(f"the turn broke: {describe_exception(error)}")
         result.execution_time_ms = round((time.monotonic() - started) * 1000)
         result.tool_invocations = self._recorder.invocations()
         result.tool_calls = [call.name for call in result.tool_invocations]
@@ -119,7 +119,7 @@ class CaseRun:
             ]
         result.passed = not result.errors and all(verdicts)
 
-    def _grade(self, turn: Turn, result: TurnResult, metrics: list[Metric]) -> None:
+    def _grade(self, turn: Turn, result: TurnResult, metrics: list[MetricConfig]) -> None:
         context = GraderContext(
             turn_input=turn.input,
             agent_response=result.response or "",

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
-from runner.agents.agent_file.documents import table_rows
-from runner.agents.agent_file.problems import Integer, Loading, Number, Problem, Strict, Text, loading, refuse
+from runner.agents.agent_file.validation import LoadContext, Section, load_context
+from runner.agents.tools.builtin import table_rows
+from runner.common.strict import Integer, NonBlank, Number, Problem, refuse
 from runner.conversations.matchers import Expectation, Matcher
 
 _FLAGS = {
@@ -25,12 +26,12 @@ _FLAGS = {
 SINGLE_TURN_KEYS = ("input", "ground_truth", "expected_tools", "files", "retrieval_context")
 
 
-class Metric(Strict):
+class MetricConfig(Section):
     derived = ("function",)
     unsupported = ("model", "retry_on_failure", "timeout_ms", "scale", "custom_prompt")
 
     type: Literal["standard", "code"] = "standard"
-    name: Text = ""
+    name: NonBlank = ""
     enabled: bool = True
     threshold: Annotated[Number, Field(ge=0, le=1)] | None = None
     fail_on_error: bool = False
@@ -50,7 +51,7 @@ class Metric(Strict):
     function: Callable[..., Any] | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         kind = "code" if data.get("type") == "code" else str(data.get("metric", ""))
         if data.get("type", "standard") not in ("standard", "code"):
             yield ("type",), f"metric type '{data['type']}' is not supported. Use 'standard' or 'code'"
@@ -68,7 +69,7 @@ class Metric(Strict):
             yield ("metric",), "is required. For a grader, write 'type: code'"
 
 
-def _import_grader(data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+def _import_grader(data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
     reference = str(data.get("grader", ""))
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
         yield ("grader",), f"must be written as 'package.module:callable', not '{reference}'"
@@ -94,32 +95,32 @@ def _check_signature(grader: Callable[..., Any]) -> None:
         pass  # Some compiled functions have no signature to check.
 
 
-def _unique(metrics: list[Metric]) -> list[Metric]:
+def _unique(metrics: list[MetricConfig]) -> list[MetricConfig]:
     names = [metric.name for metric in metrics]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"two metrics are named '{repeated[0]}'. Give one another 'name'")
     return metrics
 
 
-Metrics = Annotated[list[Metric], AfterValidator(_unique)]
+Metrics = Annotated[list[MetricConfig], AfterValidator(_unique)]
 
 
-def inherit(*levels: Sequence[Metric] | None) -> list[Metric]:
+def inherit(*levels: Sequence[MetricConfig] | None) -> list[MetricConfig]:
     """The metrics in force, given the agent's list, the case's and the turn's."""
-    found: dict[str, Metric] = {}
+    found: dict[str, MetricConfig] = {}
     for level in levels:
         if level is not None:
             found = {**found, **{metric.name: metric for metric in level}} if level else {}
     return [metric for metric in found.values() if metric.enabled]
 
 
-class Evaluations(Strict):
+class Evaluations(Section):
     unsupported = ("model",)
 
     metrics: Annotated[Metrics, Field(min_length=1)]
 
 
-class Execution(Strict):
+class ExecutionConfig(Section):
     unsupported = ("file_timeout", "download_timeout", "cache_enabled", "cache_dir")
 
     parallel_test_cases: Annotated[Integer, Field(ge=1)] = 1
@@ -137,10 +138,10 @@ def _matcher(written: Any) -> Matcher:
         raise refuse([(inner, str(error))]) from None
 
 
-class _ExpectedTool(Strict):
+class _ExpectedTool(Section):
     checks = ("args",)
 
-    name: Text
+    name: NonBlank
     args: dict[str, Annotated[Any, PlainValidator(_matcher)]] = Field(default_factory=dict)
     count: Annotated[Integer, Field(ge=1)] = 1
 
@@ -149,21 +150,21 @@ def _expectation(written: Any, info: ValidationInfo) -> Expectation:
     if not isinstance(written, str | dict):
         raise ValueError("must be a tool's name, or a mapping with 'name'")
     bare = isinstance(written, str)
-    entry = _ExpectedTool.model_validate({"name": written} if bare else written, context=loading(info))
+    entry = _ExpectedTool.model_validate({"name": written} if bare else written, context=load_context(info))
     return Expectation(entry.name, entry.args, entry.count, bare)
 
 
-class File(Strict):
+class CaseFile(Section):
     derived = ("content",)
     unsupported = ("url", "pages", "sheet", "range", "cache")
 
-    path: Text
+    path: NonBlank
     type: Literal["text", "csv"]
     description: str | None = None
     content: str = ""
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if data.get("type", "text") not in ("text", "csv"):
             yield ("type",), f"file type '{data['type']}' is not supported. Use 'text' or 'csv'"
         elif isinstance(data.get("path"), str):
@@ -173,26 +174,26 @@ class File(Strict):
                 yield ("path",), str(error)
 
 
-class _Question(Strict):
+class _Question(Section):
     """What a turn and a single-turn case have in common."""
 
     checks = ("ground_truth", "expected_tools", "evaluations")
 
-    ground_truth: Text | None = None
+    ground_truth: NonBlank | None = None
     expected_tools: list[Annotated[Expectation, PlainValidator(_expectation)]] | None = None
     evaluations: Metrics | None = None
-    files: Annotated[list[File], Field(max_length=10)] = Field(default_factory=list)
+    files: Annotated[list[CaseFile], Field(max_length=10)] = Field(default_factory=list)
     retrieval_context: list[str] | None = None
 
 
 class Turn(_Question):
-    input: Text
+    input: NonBlank
     turn_config: dict[str, Any] = Field(default_factory=dict)
     # Moved into `turn_config` at load.
     turn_program: None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if "turn_program" in data:
             program, config = data.pop("turn_program"), data.get("turn_config", {})
             if isinstance(config, dict) and "turn_program" in config:
@@ -217,13 +218,13 @@ def _document(document: Any) -> Any:
 
 
 class Case(_Question):
-    name: Text | None = None
-    input: Text | None = None
+    name: NonBlank | None = None
+    input: NonBlank | None = None
     turns: Annotated[list[Turn], Field(min_length=1)] | None = None
     document: Annotated[Any, AfterValidator(_document)] = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if "turns" in data:
             yield from (((), f"has both 'turns' and '{key}'") for key in SINGLE_TURN_KEYS if key in data)
         elif "input" not in data:
@@ -234,7 +235,7 @@ class Case(_Question):
         return self.turns or [Turn.model_construct(**{key: getattr(self, key) for key in SINGLE_TURN_KEYS})]
 
 
-def metrics_for(defaults: Sequence[Metric], case: Case, turn: Turn) -> list[Metric]:
+def metrics_for(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> list[MetricConfig]:
     """The metrics that run on a turn, given the agent's."""
     metrics = inherit(defaults, case.evaluations, turn.evaluations)
     return [metric for metric in metrics if metric.type == "code" or turn.ground_truth is not None]

@@ -2,7 +2,7 @@
 
 from runner.common.text import count
 from runner.conversations.matchers import same_tool, show
-from runner.records.test_report import CaseResult, Report, ToolInvocation, TurnResult
+from runner.records.test_report import CaseResult, SuiteReport, ToolInvocation, TurnResult
 
 LONGEST_REASON = 300
 
@@ -23,7 +23,7 @@ def case_lines(index: int, case: CaseResult, verbose: bool) -> list[str]:
     return lines
 
 
-def summary_line(report: Report, seconds: float) -> str:
+def summary_line(report: SuiteReport, seconds: float) -> str:
     summary = report.summary
     unchecked = f" ({summary.turns_unchecked:,} with nothing checked)" if summary.turns_unchecked else ""
     turns = f"{count(summary.turns_passed, 'turn')} passed{unchecked}, {summary.turns_failed:,} failed"

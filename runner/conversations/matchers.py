@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from runner.agents.agent_file.numbers import EXACT
+from runner.common.numbers import EXACT
 from runner.records.test_report import ArgMatch, ToolInvocation
 
 REGEX_SECONDS = 2.0
@@ -86,7 +86,7 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CallCheck:
     details: list[ArgMatch]
     errors: list[str]
 
@@ -103,7 +103,7 @@ def same_tool(expected: str, called: str, substring: bool = False) -> bool:
 
 def check_calls(
     expected: Sequence[Expectation], calls: Sequence[ToolInvocation], substring: bool = False
-) -> Verdict:
+) -> CallCheck:
     details, errors, absent = [], [], []
     for entry in expected:
         named = {
@@ -125,7 +125,7 @@ def check_calls(
         errors += [f"expected {entry}: {reason}"] if reason else []
     if absent:
         errors.append(f"expected tool(s) not called in this turn: {', '.join(dict.fromkeys(absent))}")
-    return Verdict(details, errors)
+    return CallCheck(details, errors)
 
 
 def _judge(entry: Expectation, named: Mapping[int, ToolInvocation]) -> tuple[int, str | None]:

@@ -8,12 +8,13 @@ import time
 from decimal import Decimal
 from typing import Any
 
-from runner.agents.agent_file.numbers import EXACT, NoAnswer, Number, find_answer, whole_number
-from runner.agents.agent_file.user_code import explain, settle
+from runner.agents.tools.user_code import awaited, describe_exception
 from runner.common.deadline import Deadline, OutOfTime
-from runner.conversations.cases import Metric
+from runner.common.numbers import EXACT, WrittenNumber, whole_number
+from runner.conversations.answers import NoAnswer, find_answer
+from runner.conversations.cases import MetricConfig
 from runner.conversations.grader import GraderContext, GraderResult
-from runner.records.test_report import MetricResult
+from runner.records.test_report import MetricScore
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -22,7 +23,7 @@ class GraderError(Exception):
     """The grader gave no usable verdict."""
 
 
-def evaluate(metric: Metric, context: GraderContext, deadline: Deadline) -> tuple[MetricResult, Any]:
+def evaluate(metric: MetricConfig, context: GraderContext, deadline: Deadline) -> tuple[MetricScore, Any]:
     """The result, and the grader's details."""
     started, error = time.monotonic(), None
     try:
@@ -36,7 +37,7 @@ def evaluate(metric: Metric, context: GraderContext, deadline: Deadline) -> tupl
     except OutOfTime:
         result, error = GraderResult(0.0, False), "timeout: the grader did not return within llm_timeout"
     threshold = 0.5 if metric.threshold is None else metric.threshold
-    return MetricResult(
+    return MetricScore(
         metric_name=metric.name,
         kind=metric.type,
         score=result.score,
@@ -48,7 +49,7 @@ def evaluate(metric: Metric, context: GraderContext, deadline: Deadline) -> tupl
     ), result.details
 
 
-def equality(metric: Metric, response: str, truth: str) -> GraderResult:
+def equality(metric: MetricConfig, response: str, truth: str) -> GraderResult:
     def tidy(text: str) -> str:
         text = text.casefold() if metric.case_insensitive else text
         text = text.translate(_NO_PUNCTUATION) if metric.strip_punctuation else text
@@ -59,7 +60,7 @@ def equality(metric: Metric, response: str, truth: str) -> GraderResult:
     return GraderResult(0.0, reason=f"expected {truth!r}, got {response!r}")
 
 
-def numeric(metric: Metric, response: str, truth: str) -> GraderResult:
+def numeric(metric: MetricConfig, response: str, truth: str) -> GraderResult:
     try:
         expected = _expected(metric, truth)
     except NoAnswer as error:
@@ -75,7 +76,7 @@ def numeric(metric: Metric, response: str, truth: str) -> GraderResult:
     return GraderResult(0.0, reason=f"expected {truth.strip()}, got {found.text} (outside {setting})")
 
 
-def doubt_about(metric: Metric, truth: str) -> str | None:
+def doubt_about(metric: MetricConfig, truth: str) -> str | None:
     """Why this metric cannot tell right from wrong on this ground truth, if it cannot."""
     if metric.type == "code":
         return None
@@ -103,14 +104,14 @@ def _doubt_about_punctuation(truth: str) -> str | None:
     return None
 
 
-def _expected(metric: Metric, truth: str) -> Decimal:
+def _expected(metric: MetricConfig, truth: str) -> Decimal:
     number = whole_number(truth)
     if number is None:
         raise NoAnswer(f"ground_truth {truth!r} is not a number")
     return _value(metric, number, "ground_truth ")
 
 
-def _value(metric: Metric, number: Number, whose: str = "") -> Decimal:
+def _value(metric: MetricConfig, number: WrittenNumber, whose: str = "") -> Decimal:
     if number.value is None:
         raise NoAnswer(f"{whose}{number.text} is not a number")
     if number.percent and not metric.accept_percent:
@@ -120,7 +121,7 @@ def _value(metric: Metric, number: Number, whose: str = "") -> Decimal:
     return number.value
 
 
-def _tolerance(metric: Metric, expected: Decimal) -> tuple[Decimal, str]:
+def _tolerance(metric: MetricConfig, expected: Decimal) -> tuple[Decimal, str]:
     absolute = Decimal(repr(metric.absolute_tolerance))
     relative = EXACT.multiply(Decimal(repr(metric.relative_tolerance)), expected.copy_abs())
     if relative > absolute:
@@ -128,14 +129,14 @@ def _tolerance(metric: Metric, expected: Decimal) -> tuple[Decimal, str]:
     return absolute, f"absolute_tolerance={metric.absolute_tolerance:g}"
 
 
-def _call_grader(metric: Metric, context: GraderContext) -> GraderResult:
+def _call_grader(metric: MetricConfig, context: GraderContext) -> GraderResult:
     assert metric.function is not None
     try:
-        return _checked(settle(metric.function(context)))
+        return _checked(awaited(metric.function(context)))
     except GraderError:
         raise
     except BaseException as error:
-        raise GraderError(explain(error)) from None
+        raise GraderError(describe_exception(error)) from None
 
 
 def _checked(returned: Any) -> GraderResult:

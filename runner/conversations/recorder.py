@@ -3,10 +3,11 @@
 import json
 from collections.abc import Collection
 
-from runner.agents.agent_file.function_tools import DOCUMENT
 from runner.agents.loop import Event
-from runner.models.messages import UNFINISHED, Reply, ToolCall, ToolResult, Usage
+from runner.agents.tools.functions import DOCUMENT
+from runner.models.messages import UNFINISHED, Reply, ToolCall, ToolResult
 from runner.records.test_report import TokenUsage, ToolInvocation
+from runner.records.trial import Usage, total_usage
 
 
 class Recorder:
@@ -23,8 +24,7 @@ class Recorder:
         message = event.message
         if isinstance(message, Reply):
             self._calls += [(call, event.subagent) for call in message.calls]
-            if message.usage:
-                self._usage = (self._usage or Usage()) + message.usage
+            self._usage = total_usage([self._usage, message.usage])
         elif isinstance(message, ToolResult):
             self._results[id(message.call)] = message
 
@@ -44,13 +44,13 @@ class Recorder:
         usage = self._usage
         if usage is None:
             return None
-        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        cached = usage.cached_tokens + usage.cache_write_tokens
         return TokenUsage(
             prompt_tokens=usage.input_tokens - (cached if self._cache_is_apart else 0),
             completion_tokens=usage.output_tokens,
             total_tokens=usage.input_tokens + usage.output_tokens,
             cache_creation_tokens=usage.cache_write_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
+            cache_read_tokens=usage.cached_tokens,
         )
 
     def _invocation(self, call: ToolCall, agent: str | None) -> ToolInvocation:

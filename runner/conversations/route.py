@@ -4,25 +4,27 @@ import importlib.util
 from typing import Literal
 
 from runner.agents.agent_file.load import SDK_TOOLS, model_connection
-from runner.agents.agent_file.problems import Loading
-from runner.agents.agent_file.schema import Claude, Model
+from runner.agents.agent_file.schema import ClaudeConfig, ModelConfig
+from runner.agents.agent_file.validation import LoadContext
 from runner.common.errors import InputError
 from runner.conversations.budget import cost
-from runner.models.messages import Usage
+from runner.records.trial import Usage
 
 Route = Literal["api", "sdk", "scripted"]
 CLOUDS = ("bedrock", "vertex", "foundry")
 _ANTHROPIC_ONLY = ("fallback_model", "max_budget_usd", "effort", "extended_thinking")
 
 
-def sdk_tools(claude: Claude) -> list[str]:
+def sdk_tools(claude: ClaudeConfig) -> list[str]:
     """The SDK's own tools that the configuration names. `Bash(git log:*)` names `Bash`."""
     named = [*claude.allowed_tools, *(tool for entry in claude.agents.values() for tool in entry.tools or [])]
     named += ["WebSearch"] if claude.web_search else []
     return [tool for tool in SDK_TOOLS if tool in (name.partition("(")[0] for name in named)]
 
 
-def choose_route(model: Model, claude: Claude, environment: dict[str, str], context: Loading) -> Route:
+def choose_route(
+    model: ModelConfig, claude: ClaudeConfig, environment: dict[str, str], context: LoadContext
+) -> Route:
     needs = ["claude.web_search"] if claude.web_search else []
     needs += [
         f"the tool {tool}" for tool in sdk_tools(claude) if not (tool == "WebSearch" and claude.web_search)
@@ -50,7 +52,7 @@ def choose_route(model: Model, claude: Claude, environment: dict[str, str], cont
     return "api"
 
 
-def _check_sdk(model: Model, claude: Claude, needs: str, context: Loading) -> None:
+def _check_sdk(model: ModelConfig, claude: ClaudeConfig, needs: str, context: LoadContext) -> None:
     if claude.backend == "api":
         context.errors.append(f"claude.backend: 'api' cannot provide {needs}. Use 'auto' or 'sdk'")
     elif importlib.util.find_spec("claude_agent_sdk") is None:

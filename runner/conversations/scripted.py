@@ -8,65 +8,67 @@ from typing import Any
 
 from pydantic import Field
 
-from runner.agents.agent_file.problems import Loading, Problem, Strict, Text, describe
-from runner.agents.agent_file.source import read_source
+from runner.agents.agent_file.source import read_config_data
+from runner.agents.agent_file.validation import LoadContext, Section, describe
 from runner.common import limits
 from runner.common.deadline import Deadline
 from runner.common.errors import InputError
+from runner.common.strict import NonBlank, Problem
+from runner.models.failures import BadRequest
 from runner.models.messages import Reply, ToolResult, UserMessage, read_call
-from runner.models.providers.base import BadRequest, Request
+from runner.models.providers.base import Request
 
 FORMAT = 1
 
 
-class _Call(Strict):
-    name: Text
+class _ScriptedCall(Section):
+    name: NonBlank
     args: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Line(Strict):
+class _ScriptedTurn(Section):
     # Without it, the line serves every case.
-    case: Text | None = None
+    case: NonBlank | None = None
     # Without it, the line answers whatever no other line does.
-    input: Text | None = None
-    calls: list[_Call] = Field(default_factory=list)
+    input: NonBlank | None = None
+    calls: list[_ScriptedCall] = Field(default_factory=list)
     reply: str
 
 
-class Script(Strict):
+class ReplyScript(Section):
     format: int = FORMAT
-    replies: list[_Line]
+    replies: list[_ScriptedTurn]
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if data.get("format", FORMAT) != FORMAT:
             yield ("format",), f"this runner reads format {FORMAT}, not {data['format']}. Upgrade runner"
 
     @cached_property
-    def by_case(self) -> dict[str | None, list[_Line]]:
+    def by_case(self) -> dict[str | None, list[_ScriptedTurn]]:
         found = defaultdict(list)
         for line in self.replies:
             found[line.case].append(line)
         return dict(found)
 
 
-def read_script(path: Path, environment: Mapping[str, str], context: Loading) -> Script | None:
+def read_script(path: Path, environment: Mapping[str, str], context: LoadContext) -> ReplyScript | None:
     try:
-        source = read_source(path, environment, limits.CASE_FILE_BYTES)
+        source = read_config_data(path, environment, limits.CASE_FILE_BYTES)
     except InputError as error:
         context.errors.append(str(error))
         return None
     context.errors += [f"{path}: {describe(*problem)}" for problem in source.problems]
-    return context.validate(Script, source.data, label=f"{path}: ")
+    return context.validate(ReplyScript, source.data, label=f"{path}: ")
 
 
 class ScriptedProvider:
     """Plays one case: a line's calls one at a time, and then its reply."""
 
-    def __init__(self, script: Script, case: str | None) -> None:
+    def __init__(self, script: ReplyScript, case: str | None) -> None:
         self._groups = [script.by_case.get(name, []) for name in (case, None)]
         self._asked: Counter[str] = Counter()
-        self._playing: dict[int, _Line] = {}
+        self._playing: dict[int, _ScriptedTurn] = {}
 
     def complete(self, request: Request, deadline: Deadline) -> Reply:
         start, asked = [item for item in enumerate(request.messages) if isinstance(item[1], UserMessage)][-1]
@@ -80,7 +82,7 @@ class ScriptedProvider:
         call = read_call(f"call_{len(request.messages)}", line.calls[made].name, line.calls[made].args)
         return Reply(calls=(call,), model="scripted")
 
-    def _choose(self, text: str) -> _Line:
+    def _choose(self, text: str) -> _ScriptedTurn:
         """Lines with the same input are used in order, and the last of them is repeated."""
         # A document or a file comes before the input, with a blank line between.
         padded = f"\n\n{text}"

@@ -7,28 +7,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.agents.agent_file.load import AgentConfig, AgentFile
-from runner.agents.agent_file.problems import Problem, describe
-from runner.agents.agent_file.source import read_source
+from runner.agents.agent_file.load import AgentFile, LoadedAgent
+from runner.agents.agent_file.source import read_config_data
+from runner.agents.agent_file.validation import describe
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.common.text import mask
-from runner.conversations.cases import Case, Evaluations, Execution, Metric, Turn, metrics_for
-from runner.conversations.doubts import find_doubts
+from runner.common.masking import mask
+from runner.common.strict import Problem
+from runner.conversations.cases import Case, Evaluations, ExecutionConfig, MetricConfig, Turn, metrics_for
 from runner.conversations.route import Route, choose_route
-from runner.conversations.scripted import Script, read_script
+from runner.conversations.scripted import ReplyScript, read_script
+from runner.conversations.suspect_checks import suspect_checks
 
 _VARIABLES = {"parallel_test_cases": "RUNNER_PARALLEL_TEST_CASES", "llm_timeout": "RUNNER_LLM_TIMEOUT"}
 
 
 @dataclass(frozen=True)
 class Suite:
-    config: AgentConfig
+    config: LoadedAgent
     cases: Sequence[Case]
-    metrics: Sequence[Metric]
-    execution: Execution
+    metrics: Sequence[MetricConfig]
+    execution: ExecutionConfig
     route: Route
-    script: Script | None
+    script: ReplyScript | None
     # agent.yaml, the case file and the script.
     sources: Sequence[Path]
 
@@ -36,7 +37,7 @@ class Suite:
     def warnings(self) -> list[str]:
         return [mask(warning, self.config.secrets) for warning in self.config.warnings]
 
-    def metrics_for(self, case: Case, turn: Turn) -> list[Metric]:
+    def metrics_for(self, case: Case, turn: Turn) -> list[MetricConfig]:
         return metrics_for(self.metrics, case, turn)
 
 
@@ -56,7 +57,7 @@ def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path 
         source for source in (config.path, case_file and config.path.parent / case_file, script) if source
     ]
     metrics = evaluations.metrics if evaluations else []
-    config.warnings.extend(find_doubts(metrics, cases))
+    config.warnings.extend(suspect_checks(metrics, cases))
     return Suite(config, cases, metrics, execution, route, replies, sources)
 
 
@@ -72,21 +73,23 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _read_execution(file: AgentFile, flags: Mapping[str, Any]) -> Execution:
-    written = file.section(Execution, "execution", {})
+def _read_execution(file: AgentFile, flags: Mapping[str, Any]) -> ExecutionConfig:
+    written = file.section(ExecutionConfig, "execution", {})
     values = written.model_dump(exclude_unset=True) if written else {}
     for key, value in flags.items():
-        if value is not None and file.context.validate(Execution, {key: value}, label="the command line: "):
+        if value is not None and file.context.validate(
+            ExecutionConfig, {key: value}, label="the command line: "
+        ):
             values[key] = value
     for key, variable in _VARIABLES.items():
         text = file.environment.get(variable, "").strip()
         if (
             key not in values
             and text
-            and file.context.validate(Execution, {key: text}, label=f"{variable}: ")
+            and file.context.validate(ExecutionConfig, {key: text}, label=f"{variable}: ")
         ):
             values[key] = text
-    return Execution.model_validate(values, context=file.context)
+    return ExecutionConfig.model_validate(values, context=file.context)
 
 
 def _read_cases(file: AgentFile) -> list[Case]:
@@ -120,7 +123,7 @@ def _read_cases(file: AgentFile) -> list[Case]:
 def _read_case_file(path: Path, environment: Mapping[str, str]) -> tuple[list[Any], list[Problem]]:
     if not path.exists():
         raise InputError(f"test_cases_file not found at {path}")
-    source = read_source(path, environment, limits.CASE_FILE_BYTES)
+    source = read_config_data(path, environment, limits.CASE_FILE_BYTES)
     entries, problems = source.data, source.problems
     if isinstance(entries, dict) and "test_cases" in entries:
         if others := [key for key in entries if key != "test_cases"]:

@@ -1,6 +1,6 @@
 """Running a suite's cases side by side, into one report with no secret in it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -13,8 +13,8 @@ from runner import __version__
 from runner.agents.loop import Conversation, Event
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled
-from runner.common.text import MASK, secret_spellings
-from runner.conversations.budget import Budget, Fallback
+from runner.common.masking import Masker
+from runner.conversations.budget import CaseBudget, FallbackProvider
 from runner.conversations.case_run import CaseRun, Chat, OpenChat
 from runner.conversations.cases import Case
 from runner.conversations.report.totals import roll_up, summarise
@@ -22,7 +22,7 @@ from runner.conversations.scripted import ScriptedProvider
 from runner.conversations.suite import Suite
 from runner.models.providers import open_provider
 from runner.models.providers.base import Provider
-from runner.records.test_report import CaseResult, Report
+from runner.records.test_report import CaseResult, SuiteReport
 
 # Shorter than a trial's, since someone is waiting. A server's own Retry-After is still honoured.
 BACKOFF = (0.5, 1, 2, 4, 8)
@@ -30,13 +30,11 @@ BACKOFF = (0.5, 1, 2, 4, 8)
 
 def run_suite(
     suite: Suite, on_result: Callable[[int, CaseResult], None] = lambda *_: None, cancel: Cancel | None = None
-) -> Report:
+) -> SuiteReport:
     """`on_result` is called on this thread as each case ends. A cancelled run reports the cases that had."""
     switch, started = cancel or Cancel(), _now()
     # A key is also looked for as `repr` and JSON would spell it, which is how reasons quote text.
-    secrets = secret_spellings(
-        text for secret in suite.config.secrets for text in (secret, repr(secret)[1:-1])
-    )
+    masker = Masker(text for secret in suite.config.secrets for text in (secret, repr(secret)[1:-1]))
     results: dict[int, CaseResult] = {}
 
     def run_case(case: Case) -> CaseResult:
@@ -45,7 +43,7 @@ def run_suite(
         turns = CaseRun(suite, case, switch).run(open_chat)
         files = [file.path for turn in case.all_turns for file in turn.files]
         result = roll_up(case.name, turns, files, began, multi_turn=case.turns is not None)
-        masked: CaseResult = _masked(result, secrets)
+        masked: CaseResult = _masked(result, masker)
         return masked
 
     with _chats(suite) as open_chat, ThreadPoolExecutor(suite.execution.parallel_test_cases) as pool:
@@ -60,7 +58,7 @@ def run_suite(
             raise
     ordered = [results[index] for index in sorted(results)]
     model, scripted = suite.config.model, suite.route == "scripted"
-    return Report(
+    return SuiteReport(
         agent_name=suite.config.name,
         agent_config_path=str(suite.config.path),
         timestamp=started,
@@ -89,7 +87,9 @@ def _chats(suite: Suite) -> Iterator[OpenChat]:
     @contextmanager
     def open_chat(case: Case, record: Callable[[Event], None]) -> Iterator[Chat]:
         budget = (
-            Budget(claude.max_budget_usd, config.model.name) if anthropic and claude.max_budget_usd else None
+            CaseBudget(claude.max_budget_usd, config.model.name)
+            if anthropic and claude.max_budget_usd
+            else None
         )
 
         def observe(event: Event) -> None:
@@ -105,21 +105,20 @@ def _chats(suite: Suite) -> Iterator[OpenChat]:
             connection = replace(config.connection(), backoff=BACKOFF, reconnects=2)
             shared: Provider = stack.enter_context(closing(open_provider(connection)))
             if anthropic and claude.fallback_model:
-                shared = Fallback(shared, config.model_named(claude.fallback_model))
+                shared = FallbackProvider(shared, config.model_named(claude.fallback_model))
         yield open_chat
 
 
-def _masked(value: Any, secrets: Sequence[str]) -> Any:
+def _masked(value: Any, masker: Masker) -> Any:
+    """A copy of a result, or of any part of one, with every string masked."""
     if isinstance(value, str):
-        for secret in secrets:
-            value = value.replace(secret, MASK)
-        return value
+        return masker.text(value)
     if isinstance(value, BaseModel):
-        fields = {name: _masked(item, secrets) for name, item in value.__dict__.items() if name != "kind"}
+        fields = {name: _masked(item, masker) for name, item in value.__dict__.items() if name != "kind"}
         return value.model_copy(update=fields)
     if isinstance(value, dict):
-        return {_masked(key, secrets): _masked(item, secrets) for key, item in value.items()}
-    return [_masked(item, secrets) for item in value] if isinstance(value, list) else value
+        return {_masked(key, masker): _masked(item, masker) for key, item in value.items()}
+    return [_masked(item, masker) for item in value] if isinstance(value, list) else value
 
 
 def _now() -> str:

@@ -1,1 +1,1 @@
-"""Talking to a model: providers, their failures, and prices."""
+"""Talking to a model: providers, failures, prices, and the gateway that adds the key."""

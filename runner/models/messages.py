@@ -1,41 +1,14 @@
 """What a conversation is made of, in no vendor's format."""
 
 import json
-import operator
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
-from enum import StrEnum
+from dataclasses import dataclass
 from typing import Any
+
+from runner.records.trial import Stop, Usage
 
 # The error of a call that has no result of its own.
 UNFINISHED = "the turn ended before this call finished"
-
-
-class Stop(StrEnum):
-    """Why a model, or the loop round it, stopped."""
-
-    FINISHED = "finished"
-    TURNS = "turns"
-    CONTEXT = "context"
-    TOKEN_LIMIT = "token_limit"
-    REFUSAL = "refusal"
-    TIMEOUT = "timeout"
-    BUDGET = "budget"
-
-
-@dataclass(frozen=True)
-class Usage:
-    # The whole prompt, for every provider. The two cache counts are parts of it.
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*map(operator.add, astuple(self), astuple(other)))
-
-    def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*map(operator.sub, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -56,7 +29,7 @@ class UserMessage:
 class Reply:
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
-    stop: Stop = Stop.FINISHED
+    stop: Stop = "finished"
     usage: Usage | None = None
     model: str = ""
     reasoning: str = ""

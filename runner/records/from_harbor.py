@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationError
 
+from runner.common.strict import damage
 from runner.records.trial import Fault, Phase, Span, StepResult, Stop, Stored, TrialResult, Usage
 
 NEWEST_SCHEMA = 1
@@ -87,7 +88,7 @@ class _Agent(Stored):
     model_info: _Model | None = None
 
 
-class _Settings(Stored):
+class _TrialConfig(Stored):
     agent: dict[str, Any] = {}
     task: dict[str, Any] = {}
 
@@ -100,7 +101,7 @@ class _Trial(_Step, _Timing):
     task_name: str
     trial_name: str
     task_checksum: str = ""
-    config: _Settings = _Settings()
+    config: _TrialConfig = _TrialConfig()
     agent_info: _Agent
     verifier_environment_mode: str | None = None
     environment_setup: _Timing | None = None
@@ -141,11 +142,7 @@ def _parse(document: object) -> _Trial:
     try:
         trial = _Trial.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the document"
-        raise ValueError(
-            f"this is not a trial's result ({where}: {first['msg']}). Move it out of the job."
-        ) from None
+        raise ValueError(f"this is not a trial's result ({damage(error)}). Move it out of the job.") from None
     if trial.schema_version > NEWEST_SCHEMA:
         raise ValueError(
             f"Harbor's schema_version {trial.schema_version} is newer than this runner reads. Upgrade runner."

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from runner.common.errors import InputError
 from runner.common.files import write_json
+from runner.common.strict import damage
 from runner.records import to_harbor
 from runner.records.plan import Plan
 from runner.records.trial import FORMAT, Stored, TrialResult
@@ -123,10 +124,8 @@ def _ours(model: type[Record], document: dict[str, Any], path: Path) -> Record:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, ("runner", *first["loc"])))
         raise InputError(
-            f"{path} is damaged at {key}: {first['msg']}. Restore it, or move it away."
+            f"{path} is damaged at {damage(error, 'runner')}. Restore it, or move it away."
         ) from None
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import read_json
+from runner.common.strict import damage
 
 FORMAT = 1
 SCRIPTED_NOTICE = (
@@ -46,7 +47,7 @@ class ArgMatch(BaseModel):
     unmatched_reason: str | None = None
 
 
-class MetricResult(BaseModel):
+class MetricScore(BaseModel):
     metric_name: str
     kind: Literal["standard", "code"]
     score: float
@@ -70,7 +71,7 @@ class _Checked(BaseModel):
     tool_invocations: list[ToolInvocation] = Field(default_factory=list)
     tools_matched: bool | None = None
     arg_match_details: list[ArgMatch] | None = None
-    metric_results: list[MetricResult] = Field(default_factory=list)
+    metric_results: list[MetricScore] = Field(default_factory=list)
     grader_details: dict[str, Any] | None = None
     execution_time_ms: int = 0
     token_usage: TokenUsage | None = None
@@ -119,7 +120,7 @@ class CaseResult(_Checked):
         return self.test_name or f"test_cases[{index}]"
 
 
-class Summary(BaseModel):
+class SuiteSummary(BaseModel):
     total_tests: int
     passed: int
     failed: int
@@ -134,7 +135,7 @@ class Summary(BaseModel):
     turns_unchecked: int = 0
 
 
-class Report(BaseModel):
+class SuiteReport(BaseModel):
     format: int = FORMAT
     agent_name: str
     agent_config_path: str
@@ -145,7 +146,7 @@ class Report(BaseModel):
     # Set when the run was interrupted, so `results` holds only the cases that had ended.
     interrupted: bool = False
     results: list[CaseResult]
-    summary: Summary
+    summary: SuiteSummary
 
     @property
     def scripted(self) -> bool:
@@ -164,7 +165,7 @@ def is_report(document: object) -> bool:
     return isinstance(document, dict) and {"agent_name", "results", "summary"} <= document.keys()
 
 
-def load_report(path: Path) -> Report:
+def load_report(path: Path) -> SuiteReport:
     document = read_json(path, limits.ARTIFACT_BYTES)
     if not is_report(document):
         raise InputError(f"{path} is not a report of `runner test`.")
@@ -174,8 +175,6 @@ def load_report(path: Path) -> Report:
             f"{path} has format {version}, and this runner reads up to {FORMAT}. Upgrade runner."
         )
     try:
-        return Report.model_validate(document)
+        return SuiteReport.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path} is damaged at {where}: {first['msg']}. Run the tests again.") from None
+        raise InputError(f"{path} is damaged at {damage(error)}. Run the tests again.") from None

@@ -11,7 +11,7 @@ FORMAT = 1
 
 Status = Literal["graded", "error", "cancelled"]
 Phase = Literal["build", "seed", "setup", "agent", "collect", "verifier"]
-# Why the agent stopped. Every one of these is graded.
+# Why the agent, or one reply of its model, stopped. Every one of these is graded.
 Stop = Literal[
     "finished", "failed", "timeout", "out_of_memory", "wrecked",
     "turns", "context", "token_limit", "refusal", "budget",
@@ -23,15 +23,21 @@ def now() -> datetime:
 
 
 class Stored(BaseModel):
+    """The base of what is saved as JSON. Unknown keys are ignored, so that fields can be added."""
+
     model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
 
 
 class Usage(Stored):
+    """The tokens and cost of one reply, or of several together."""
+
     # Input includes the cached tokens. A cost of None is unknown, which is not free.
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
+    # The part of the input that went into the cache. It is needed to price a reply, and is not stored.
+    cache_write_tokens: int = Field(default=0, exclude=True, repr=False)
 
 
 def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
@@ -43,6 +49,7 @@ def total_usage(parts: Iterable[Usage | None]) -> Usage | None:
         input_tokens=sum(part.input_tokens for part in known),
         cached_tokens=sum(part.cached_tokens for part in known),
         output_tokens=sum(part.output_tokens for part in known),
+        cache_write_tokens=sum(part.cache_write_tokens for part in known),
         cost_usd=sum(costs) if len(costs) == len(known) else None,
     )
 

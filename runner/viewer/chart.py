@@ -9,7 +9,7 @@ LEFT, RIGHT, TOP, BOTTOM = 44, 540, 14, 226
 
 
 @dataclass(frozen=True)
-class Point:
+class ChartPoint:
     # The agent's place in the report, which picks its colour.
     index: int
     x: float
@@ -20,7 +20,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
-    points: list[Point]
+    points: list[ChartPoint]
     # Each is a position and its label.
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
@@ -56,7 +56,7 @@ def cost_chart(report: Report) -> Chart | None:
         return round(BOTTOM - (score - low) / (high - low) * (BOTTOM - TOP), 1)
 
     points = [
-        Point(
+        ChartPoint(
             index,
             x(cost),
             y(score.mean),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.common.errors import InputError
 from runner.records.job import load_job
-from runner.records.test_report import Summary, load_report
+from runner.records.test_report import SuiteSummary, load_report
 from runner.viewer.folder import Folder, NotFound, entries
 from runner.viewer.jobs import is_plain_job, trial_folders
 from runner.viewer.render import Query, paged, render
@@ -105,6 +105,6 @@ def _job_row(folder: Folder, path: Path) -> JobRow:
 
 
 @lru_cache(maxsize=1024)
-def _report_row(path: Path, modified: datetime) -> tuple[str, bool, Summary, datetime]:
+def _report_row(path: Path, modified: datetime) -> tuple[str, bool, SuiteSummary, datetime]:
     report = load_report(path)
     return report.agent_name, report.scripted, report.summary, modified

@@ -11,11 +11,11 @@ from runner.common import limits
 from runner.common.errors import InputError
 from runner.records import store
 from runner.records.frames import duration
+from runner.records.trajectory import FILE_NAME, Trajectory, parse_trajectory
 from runner.records.trial import StepResult, TrialResult, step_folder
 from runner.viewer.folder import Folder, NotFound, entries
 from runner.viewer.jobs import job_above
 from runner.viewer.render import Query, render
-from runner.viewer.trajectory import Trajectory, parse_trajectory
 
 FILES_LISTED = 200
 # Of a longer file, the start and the end.
@@ -25,7 +25,7 @@ USUAL_FOLDERS = {"verifier", "agent", "artifacts", "steps"}
 
 
 @dataclass(frozen=True)
-class File:
+class FileView:
     label: str
     at: str
     # None for a link, a pipe or a device, which is never opened.
@@ -39,8 +39,8 @@ class StepView:
     result: StepResult | None
     # A string says why it cannot be shown.
     trajectory: Trajectory | str | None
-    logs: list[File]
-    artifacts: list[File]
+    logs: list[FileView]
+    artifacts: list[FileView]
 
 
 def trial_page(folder: Folder, query: Query) -> str:
@@ -99,12 +99,12 @@ class _Files:
         return StepView(
             name=name,
             result=result,
-            trajectory=self._trajectory(path / "agent" / "trajectory.json"),
+            trajectory=self._trajectory(path / "agent" / FILE_NAME),
             logs=self.describe(logs, path),
             artifacts=self.describe(under("artifacts"), path / "artifacts"),
         )
 
-    def describe(self, paths: Iterable[Path], base: Path) -> list[File]:
+    def describe(self, paths: Iterable[Path], base: Path) -> list[FileView]:
         files = []
         for position, path in enumerate(paths):
             try:
@@ -113,9 +113,9 @@ class _Files:
                 continue
             size = found.st_size if stat.S_ISREG(found.st_mode) else None
             # One long list must leave previews for the steps after it.
-            wanted = size and position < PREVIEWS // 4 and path.name != "trajectory.json"
+            wanted = size and position < PREVIEWS // 4 and path.name != FILE_NAME
             text = self._preview(path, found.st_size) if wanted else None
-            files.append(File(str(path.relative_to(base)), self._folder.name(path), size, text))
+            files.append(FileView(str(path.relative_to(base)), self._folder.name(path), size, text))
         return files
 
     def _preview(self, path: Path, size: int) -> str | None:

@@ -2,10 +2,7 @@ import json
 
 import pytest
 
-from runner.agents.prices import has_price, priced
-from runner.agents.spec import AgentSpec
-from runner.agents.trajectory import Trajectory
-from runner.models import messages
+from runner.agents.trajectory import TrajectoryWriter
 from runner.models.messages import ToolCall, read_call
 from runner.records.trial import Usage
 
@@ -15,7 +12,7 @@ USAGE = Usage(input_tokens=100, cached_tokens=40, output_tokens=10, cost_usd=0.5
 
 @pytest.fixture
 def trajectory(tmp_path):
-    trajectory = Trajectory(tmp_path, name="model", version="1", model="a/b", secrets=[SECRET])
+    trajectory = TrajectoryWriter(tmp_path, name="model", version="1", model="a/b", secrets=[SECRET])
     trajectory.user("Do it.")
     return trajectory
 
@@ -81,18 +78,3 @@ def test_a_continued_conversation_counts_only_its_own_step(trajectory, tmp_path)
     document = saved(tmp_path / "next")
     assert [step.get("is_copied_context") for step in document["steps"]] == [True, True, None]
     assert document["final_metrics"]["total_cost_usd"] == 0.5
-
-
-def test_prices_come_from_the_table_unless_given():
-    tokens = messages.Usage(10_000, 1000, cache_read_tokens=4000, cache_write_tokens=2000)
-    listed = AgentSpec(model="anthropic/claude-sonnet-4-6")
-    expected = (4000 * 3 + 4000 * 0.3 + 2000 * 3.75 + 1000 * 15) / 1e6
-    assert priced(listed, tokens).cost_usd == pytest.approx(expected)
-    doubled = listed.model_copy(update={"price": (6, 30, 0.6)})
-    assert priced(doubled, tokens).cost_usd == pytest.approx(2 * expected)
-
-
-@pytest.mark.parametrize("model", ["openai/my-fine-tune", "nobody/nothing", "ollama/llama3", "bare", None])
-def test_an_unknown_price_is_not_free(model):
-    assert not has_price(AgentSpec(model=model))
-    assert has_price(AgentSpec(model=model, price=(0, 0)))

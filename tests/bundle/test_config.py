@@ -8,11 +8,10 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.bundle.config import Config
-from runner.bundle.lines import toml_line
+from runner.bundle.config import TaskConfig
 from runner.bundle.read_config import parse_config, read_config
-from runner.bundle.strict import model_in
 from runner.common.errors import InputError
+from runner.common.strict import model_in, toml_line
 
 
 def parse(text):
@@ -136,14 +135,14 @@ def tables(model):
     return st.lists(st.one_of(pairs), max_size=3).map(dict)
 
 
-@given(tables(Config))
+@given(tables(TaskConfig))
 def test_any_table_loads_or_is_refused_by_name(document):
     try:
         config, _ = parse(tomli_w.dumps(document))
     except InputError as error:
         assert str(error).startswith("task.toml:")
     else:
-        assert Config.model_validate(config.model_dump(exclude_none=True)) == config
+        assert TaskConfig.model_validate(config.model_dump(exclude_none=True)) == config
 
 
 @given(st.text("ab.=[]{}\"'\n ,1#\\", max_size=30))

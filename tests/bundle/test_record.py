@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.bundle.load import load_task
-from runner.bundle.read_record import check_record, record_faults
-from runner.bundle.record import Record
+from runner.bundle.record import Record, check_record, record_faults
 from runner.common.errors import InputError
 from tests.bundle.test_config import tables
 from tests.support.bundles import write_task

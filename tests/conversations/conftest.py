@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import yaml
 
-from runner.agents.agent_file.problems import ConfigError
+from runner.agents.agent_file.validation import ConfigError
 from runner.conversations import suite_run
 from runner.conversations.suite import load_suite
 from tests.support.model_server import ModelServer, in_order

@@ -1,9 +1,9 @@
 import pytest
 
-from runner.agents.agent_file.builtin_tools import TOOLS, lookup
-from runner.agents.agent_file.documents import render
 from runner.agents.loop import ToolCrashed, ToolError
+from runner.agents.tools.builtin import TOOLS, lookup
 from runner.common.deadline import Deadline
+from runner.conversations.documents import render
 
 SOURCE = '''
 from __future__ import annotations

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.agents.agent_file.numbers import NoAnswer, find_answer
 from runner.common.deadline import Deadline
-from runner.conversations.cases import Metric
+from runner.conversations.answers import NoAnswer, find_answer
+from runner.conversations.cases import MetricConfig
 from runner.conversations.grader import GraderContext, GraderResult
 from runner.conversations.metrics import equality, evaluate, numeric
 
-metric = Metric.model_construct
+metric = MetricConfig.model_construct
 LENIENT = metric(accept_percent=True, accept_thousands_separators=True)
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from runner.agents.agent_file import builtin_tools
-from runner.agents.agent_file.problems import ConfigError
+from runner.agents.agent_file.validation import ConfigError
+from runner.agents.tools import builtin
 from runner.conversations.suite import load_suite
 from runner.conversations.suite_run import run_suite
 from tests.support.model_server import ModelServer, Say
@@ -120,7 +120,7 @@ def test_the_samples_lookup_agrees_with_the_built_in_one():
     printed = {"table": [["", "2023", "2022"], ["Sales", "$ 1,200", "-913 ( 913 )"], ["margin", "5%", "n/a"]]}
     asked += [(printed, text) for text in ("2023 sales", "SALES in 2022", "2023 margin", "zebra", "")]
     found = [lookup(*question) for question in asked]
-    assert found == [builtin_tools.lookup(*question) for question in asked]
+    assert found == [builtin.lookup(*question) for question in asked]
     assert found[-5:] == [1200, -913, 0.05, None, None]
 
 

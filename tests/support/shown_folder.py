@@ -2,7 +2,7 @@
 
 import json
 
-from runner.agents.trajectory import Trajectory
+from runner.agents.trajectory import TrajectoryWriter
 from runner.bundle.load import load_task
 from runner.bundle.reviews import RecordedCheck, record_validation
 from runner.models.messages import ToolCall
@@ -63,7 +63,7 @@ def write_shown_folder(root):
 
 
 def _write_trial_files(folder):
-    trajectory = Trajectory(folder / "agent", name="model", version="1")
+    trajectory = TrajectoryWriter(folder / "agent", name="model", version="1")
     trajectory.user("Add the terms.")
     trajectory.reply(MARKUP, calls=[ToolCall("1", "bash", {"command": "cat terms.csv"})], reasoning=MARKUP)
     trajectory.result("1", f"40,2 {MARKUP}")
@@ -73,7 +73,7 @@ def _write_trial_files(folder):
 
 def _conversations():
     call = test_report.ToolInvocation(name="add", args={"a": MARKUP}, result=42)
-    wrong = test_report.MetricResult(
+    wrong = test_report.MetricScore(
         metric_name="numeric", kind="standard", score=0, passed=False, reasoning="41 is not 84"
     )
     expected = {"expected_tools": [{"name": "add", "args": {"a": MARKUP}}], "tools_matched": True}
@@ -98,11 +98,11 @@ def _conversations():
             test_name="one turn", test_input="Hello", agent_response="Hi", passed=True, timestamp=""
         ),
     ]
-    summary = test_report.Summary(
+    summary = test_report.SuiteSummary(
         total_tests=2, passed=1, failed=1, pass_rate=50, total_duration_ms=1200, turns_passed=2,
         turns_failed=1, turns_skipped=0, metrics_evaluated={"numeric": 1}, average_scores={"numeric": 0},
     )  # fmt: skip
-    return test_report.Report(
+    return test_report.SuiteReport(
         agent_name="adder", agent_config_path="agent.yaml", timestamp=START.isoformat(), runner_version="1",
         environment={"provider": "scripted"}, results=cases, summary=summary,
     )  # fmt: skip

@@ -3,35 +3,31 @@
 import io
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from runner.agents.agent_file.problems import Loading
+from runner.agents.agent_file.validation import LoadContext
 from runner.common.errors import InputError
 from runner.common.files import read_text
+from runner.common.masking import SECRET_NAME
+from runner.common.masking import secrets_in as secrets_in
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_SECRET = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.I)
 
 
-def read_environment(context: Loading) -> dict[str, str]:
+def read_environment(context: LoadContext) -> dict[str, str]:
     found = dict(os.environ)
     for path in dict.fromkeys(folder.resolve() / ".env" for folder in (context.folder, Path.cwd())):
         # A folder of that name is usually a virtual environment.
         if path.is_file():
             for name, value in _read_file(path, context).items():
-                if name not in found or (_SECRET.search(name) and not found[name].strip()):
+                if name not in found or (SECRET_NAME.search(name) and not found[name].strip()):
                     found[name] = value
     return found
 
 
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
-    return [value.strip() for name, value in environment.items() if _SECRET.search(name)]
-
-
-def _read_file(path: Path, context: Loading) -> dict[str, str]:
+def _read_file(path: Path, context: LoadContext) -> dict[str, str]:
     try:
         text = read_text(path)
     except InputError as error:

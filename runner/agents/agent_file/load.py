@@ -6,14 +6,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from runner.agents.agent_file.environment import read_environment, secrets_in
-from runner.agents.agent_file.function_tools import FunctionTool
-from runner.agents.agent_file.problems import ConfigError, Loading, describe
-from runner.agents.agent_file.schema import MODEL_ALIASES, Claude, Instructions, Model, ToolEntry, Top
-from runner.agents.agent_file.source import read_source
-from runner.agents.agent_file.user_code import UserCode
-from runner.agents.loop import DELEGATE, Agent, Tool
+from runner.agents.agent_file.environment import read_environment
+from runner.agents.agent_file.schema import (
+    MODEL_ALIASES,
+    ClaudeConfig,
+    Instructions,
+    ModelConfig,
+    ToolEntry,
+    TopLevel,
+)
+from runner.agents.agent_file.source import read_config_data
+from runner.agents.agent_file.validation import ConfigError, LoadContext, describe
+from runner.agents.loop import DELEGATE, LoopAgent, Tool
+from runner.agents.tools.functions import FunctionTool
+from runner.agents.tools.user_code import UserCode
 from runner.common.errors import InputError
+from runner.common.masking import secrets_in
 from runner.models.providers import find_connection
 from runner.models.providers.base import Connection
 
@@ -41,13 +49,13 @@ ALIASED_MODELS = {"sonnet": "claude-sonnet-4-6", "opus": "claude-opus-4-6", "hai
 
 
 @dataclass(frozen=True)
-class AgentConfig:
+class LoadedAgent:
     path: Path
     name: str
-    model: Model
+    model: ModelConfig
     instructions: str
     tools: Sequence[FunctionTool]
-    claude: Claude
+    claude: ClaudeConfig
     # The real environment with the `.env` files under it.
     environment: dict[str, str] = field(repr=False)
     warnings: list[str]
@@ -56,13 +64,13 @@ class AgentConfig:
     def secrets(self) -> list[str]:
         return [*secrets_in(self.environment), (self.model.api_key or "").strip()]
 
-    def agent(self, extra_tools: Sequence[Tool] = (), document: Any = None) -> Agent:
+    def agent(self, extra_tools: Sequence[Tool] = (), document: Any = None) -> LoopAgent:
         """The agent for the loop. A subagent with no `tools` list gets `extra_tools` too."""
         banned = set(map(bare_name, self.claude.disallowed_tools))
         every = [*(tool.bind(document) for tool in self.tools), *extra_tools]
         tools = [tool for tool in every if tool.name not in banned]
         subagents = {
-            name: Agent(
+            name: LoopAgent(
                 self.model_named(entry.model),
                 entry.prompt,
                 [tool for tool in tools if entry.tools is None or tool.name in map(bare_name, entry.tools)],
@@ -70,7 +78,7 @@ class AgentConfig:
             )
             for name, entry in self.claude.agents.items()
         }
-        return Agent(
+        return LoopAgent(
             self.model.name,
             self.instructions,
             tools,
@@ -94,7 +102,9 @@ class AgentConfig:
         return replace(connection, options=options)
 
 
-def model_connection(model: Model, environment: dict[str, str], base_url: str | None = None) -> Connection:
+def model_connection(
+    model: ModelConfig, environment: dict[str, str], base_url: str | None = None
+) -> Connection:
     anthropic = model.provider == "anthropic"
     auth = (model.auth_provider or "api_key") if anthropic else "api_key"
     variable = (
@@ -118,7 +128,7 @@ def bare_name(name: str) -> str:
     return name.split("__", 2)[-1] if name.startswith("mcp__") else name
 
 
-def load_agent(path: Path) -> AgentConfig:
+def load_agent(path: Path) -> LoadedAgent:
     """The agent alone: no test case is read and no credential is needed. It imports the tools' files."""
     return AgentFile(path).finish()
 
@@ -128,13 +138,13 @@ class AgentFile:
 
     def __init__(self, path: Path, *, testing: bool = False) -> None:
         self.path = path = (path / "agent.yaml" if path.is_dir() else path).absolute()
-        self.context = context = Loading(path.parent, UserCode(path.parent))
+        self.context = context = LoadContext(path.parent, UserCode(path.parent))
         self.environment = read_environment(context)
         if testing:
             # Tools and graders look for their own settings there, often while they are imported.
             os.environ.update(self.environment)
         try:
-            source = read_source(path, self.environment)
+            source = read_config_data(path, self.environment)
         except InputError as error:
             raise ConfigError(str(error)) from None
         if not isinstance(source.data, dict):
@@ -144,13 +154,13 @@ class AgentFile:
             (where[1:], cause) for where, cause in source.problems if where[0] == "test_cases"
         ]
         context.errors += [describe(*problem) for problem in source.problems if problem[0][0] != "test_cases"]
-        self.top = context.validate(Top, self.data)
-        self.model = self.section(Model, "model")
+        self.top = context.validate(TopLevel, self.data)
+        self.model = self.section(ModelConfig, "model")
         if isinstance(self.data.get("instructions"), str):
             self.data["instructions"] = {"inline": self.data["instructions"]}
         self.instructions = self.section(Instructions, "instructions")
         self.tools = self._read_tools()
-        self.claude = self.section(Claude, "claude", {})
+        self.claude = self.section(ClaudeConfig, "claude", {})
         if self.model and self.claude:
             self._check_claude(self.model, self.claude)
 
@@ -158,12 +168,12 @@ class AgentFile:
         data = default if self.data.get(key) is None else self.data[key]
         return None if data is None else self.context.validate(model, data, (key,))
 
-    def finish(self) -> AgentConfig:
+    def finish(self) -> LoadedAgent:
         written = self.data.get("model")
         key = str(written.get("api_key") or "") if isinstance(written, dict) else ""
         self.context.raise_errors(self.path, [*secrets_in(self.environment), key])
         assert self.top is not None
-        return AgentConfig(
+        return LoadedAgent(
             self.path,
             self.top.name,
             self.model,
@@ -191,7 +201,7 @@ class AgentFile:
                 tools.append(entry.loaded)
         return tools
 
-    def _check_claude(self, model: Model, claude: Claude) -> None:
+    def _check_claude(self, model: ModelConfig, claude: ClaudeConfig) -> None:
         warnings, own = self.context.warnings, [tool.name for tool in self.tools]
         if claude.agents and DELEGATE in own:
             self.context.errors.append(

@@ -6,15 +6,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from runner.agents.agent_file.function_tools import FunctionTool, find_tool
-from runner.agents.agent_file.problems import Integer, Loading, Number, Problem, Strict, Text
+from runner.agents.agent_file.validation import LoadContext, Section
+from runner.agents.tools.functions import FunctionTool, find_tool
+from runner.common.strict import Integer, NonBlank, Number, Problem
 
 MODEL_ALIASES = ("sonnet", "opus", "haiku")
 
 
-class Model(Strict):
+class ModelConfig(Section):
     provider: Literal["anthropic", "openai", "ollama"]
-    name: Text
+    name: NonBlank
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
     top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
     max_tokens: Annotated[Integer, Field(gt=0)] | None = None
@@ -23,7 +24,7 @@ class Model(Strict):
     auth_provider: Literal["api_key", "custom", "oauth_token", "bedrock", "vertex", "foundry"] | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if data.get("provider") in ("azure_openai", "google"):
             yield ("provider",), f"'{data['provider']}' is not supported. Use anthropic, openai or ollama"
 
@@ -32,15 +33,15 @@ class Model(Strict):
         return self.model_dump(include={"temperature", "top_p", "max_tokens"}, exclude_none=True)
 
 
-class Instructions(Strict):
+class Instructions(Section):
     derived = ("text",)
 
-    inline: Text | None = None
-    file: Text | None = None
+    inline: NonBlank | None = None
+    file: NonBlank | None = None
     text: str = ""
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if ("inline" in data) == ("file" in data):
             yield (), "give exactly one of 'inline' and 'file'"
         elif isinstance(data.get("inline"), str):
@@ -60,19 +61,19 @@ def _tool_name(name: str) -> str:
     return name
 
 
-class ToolEntry(Strict):
+class ToolEntry(Section):
     derived = ("loaded",)
     unsupported = ("parameters", "defer_loading")
 
     name: Annotated[str, AfterValidator(_tool_name)]
     type: Literal["function"] = "function"
     description: str | None = None
-    file: Text | None = None
-    function: Text | None = None
+    file: NonBlank | None = None
+    function: NonBlank | None = None
     loaded: FunctionTool | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         given = [data.get(key) for key in ("function", "file", "description")]
         if isinstance(data.get("name"), str) and all(isinstance(value, str | None) for value in given):
             try:
@@ -81,16 +82,16 @@ class ToolEntry(Strict):
                 yield (), str(error)
 
 
-class Subagent(Strict):
+class Subagent(Section):
     description: str = ""
     prompt: str = ""
     # Read into `prompt` at load, and None from then on.
     prompt_file: str | None = None
-    tools: list[Text] | None = None
+    tools: list[NonBlank] | None = None
     model: Literal["sonnet", "opus", "haiku", "inherit"] | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if not str(data.get("description", "")).strip():
             yield ("description",), "subagent requires description"
         if "prompt" in data and "prompt_file" in data:
@@ -109,21 +110,21 @@ class Subagent(Strict):
             yield ("model",), "model must be one of sonnet, opus, haiku, inherit"
 
 
-class Thinking(Strict):
+class Thinking(Section):
     enabled: bool = False
     budget_tokens: Annotated[Integer, Field(ge=1000, le=100_000)] = 10_000
 
 
-class Claude(Strict):
+class ClaudeConfig(Section):
     unsupported = ("bash", "file_system", "working_directory", "hooks", "setting_sources")
 
-    agents: dict[Text, Subagent] = Field(default_factory=dict)
+    agents: dict[NonBlank, Subagent] = Field(default_factory=dict)
     backend: Literal["auto", "api", "sdk"] = "auto"
     max_turns: Annotated[Integer, Field(ge=1)] = 20
     web_search: bool = False
-    allowed_tools: list[Text] = Field(default_factory=list)
-    disallowed_tools: list[Text] = Field(default_factory=list)
-    fallback_model: Text | None = None
+    allowed_tools: list[NonBlank] = Field(default_factory=list)
+    disallowed_tools: list[NonBlank] = Field(default_factory=list)
+    fallback_model: NonBlank | None = None
     max_budget_usd: Annotated[Number, Field(gt=0)] | None = None
     effort: Literal["low", "medium", "high", "max"] | None = None
     extended_thinking: Thinking | None = None
@@ -157,12 +158,12 @@ class Claude(Strict):
         return None
 
 
-class Top(Strict):
+class TopLevel(Section):
     """The top level. Its sections are validated one by one, so that a fault in one hides none in another."""
 
     unsupported = ("observability", "deployment", "response_format", "embedding_provider")
 
-    name: Text
+    name: NonBlank
     description: str | None = None
     author: str | None = None
     model: Any
@@ -172,9 +173,9 @@ class Top(Strict):
     evaluations: Any = None
     execution: Any = None
     test_cases: list[Any] | None = None
-    test_cases_file: Text | None = None
+    test_cases_file: NonBlank | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
         if "test_cases" in data and "test_cases_file" in data:
             yield (), "Cannot specify both 'test_cases' and 'test_cases_file'"

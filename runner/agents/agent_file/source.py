@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 
 from runner.agents.agent_file.environment import NAME
-from runner.agents.agent_file.problems import Problem, Where
 from runner.common import limits
 from runner.common.files import parse_json, read_text
+from runner.common.strict import KeyPath, Problem
 from runner.common.yaml_files import Loader, parse_yaml
 
 _VARIABLE = re.compile(rf"\$\$\{{|\$\{{({NAME})\}}")
@@ -37,18 +37,18 @@ _MERGER = yaml.constructor.SafeConstructor()
 
 
 @dataclass
-class Source:
+class ConfigData:
     data: Any = None
     problems: list[Problem] = field(default_factory=list)
 
 
-def read_source(
+def read_config_data(
     path: Path, environment: Mapping[str, str], limit: limits.Limit = limits.FILE_BYTES
-) -> Source:
+) -> ConfigData:
     text = read_text(path, limit)
-    source = Source()
+    source = ConfigData()
 
-    def expand(value: str, where: Where) -> str:
+    def expand(value: str, where: KeyPath) -> str:
         def replace(match: re.Match[str]) -> str:
             if match[1] and match[1] not in environment:
                 source.problems.append((where, f"Environment variable '{match[1]}' not found"))
@@ -56,7 +56,7 @@ def read_source(
 
         return _VARIABLE.sub(replace, value) if "${" in value and "document" not in where else value
 
-    def merge(typed: Any, written: Any, where: Where) -> Any:
+    def merge(typed: Any, written: Any, where: KeyPath) -> Any:
         if isinstance(typed, dict) and len(typed) == len(written):
             pairs = zip(written.items(), typed.values(), strict=True)
             return {str(key): merge(value, raw, (*where, str(key))) for (key, raw), value in pairs}
@@ -89,7 +89,7 @@ def _as_written(node: yaml.Node | None) -> Any:
     return node and node.value
 
 
-def _meant_as_text(typed: object, written: object, where: Where) -> bool:
+def _meant_as_text(typed: object, written: object, where: KeyPath) -> bool:
     if typed is None:
         # A `ground_truth:` that was never filled in is refused as blank. A `null` was written on purpose.
         return written == "" and where[-1:] == ("ground_truth",) and _FREE_FORM_KEYS.isdisjoint(where)

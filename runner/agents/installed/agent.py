@@ -8,23 +8,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from runner.agents.blame import blame, never_heard
-from runner.agents.installed.gateway import Gateway
 from runner.agents.installed.layer import with_program
-from runner.agents.installed.ledger import Ledger
-from runner.agents.installed.program import HOME_DIR, Program, Setting
+from runner.agents.installed.program import HOME_DIR, LaunchSettings, Program
 from runner.agents.installed.transcript import Transcript
-from runner.agents.prices import has_price
-from runner.agents.protocol import Agent, AgentError, Assignment, Outcome
+from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.spec import AgentSpec
-from runner.agents.trajectory import Trajectory
+from runner.agents.trajectory import TrajectoryWriter
 from runner.bundle.task import Task
 from runner.bundle.templates import resolve_headers
-from runner.common.errors import InputError, RunnerError
+from runner.common.errors import AgentError, InputError, RunnerError
 from runner.common.logs import Log, last_lines
-from runner.models.messages import Stop as ReplyStop
+from runner.models.failures import ContextFull, as_trial_error, no_reply_in_time
+from runner.models.gateway.ledger import Ledger
+from runner.models.gateway.server import Gateway
+from runner.models.prices import has_price
 from runner.models.providers import base, find_connection
-from runner.records.trial import Stop
 from runner.sandbox.archive import Member, emptied
 from runner.sandbox.protocol import Backend, ConnectionHandler, Exit, Image, Progress
 
@@ -34,11 +32,6 @@ PORTS = range(28500, 29400)
 GRACE_SECONDS = 10
 START_BYTES = 1 << 18
 _next_port = itertools.count(os.getpid() * 101)
-_STOPS: dict[ReplyStop, Stop] = {
-    ReplyStop.CONTEXT: "context",
-    ReplyStop.TOKEN_LIMIT: "token_limit",
-    ReplyStop.REFUSAL: "refusal",
-}
 
 
 class InstalledAgent(Agent):
@@ -50,9 +43,11 @@ class InstalledAgent(Agent):
         self._connection = _connection(program, spec)
         if spec.max_trial_cost is not None and not self.has_price():
             raise InputError(f"--max-trial-cost needs the price of {spec.model}. Give it with --price.")
-        self._gateway = Gateway(program, self._connection, self._model)
+        self._gateway = Gateway(program.api, self._connection, self._model, program.subagent_names)
         self._port = PORTS[next(_next_port) % len(PORTS)]
+        # Both are those of the previous step.
         self._earlier: Ledger | None = None
+        self._trajectory: TrajectoryWriter | None = None
 
     def check(self, task: Task) -> None:
         for server in task.environment.mcp_servers:
@@ -67,7 +62,7 @@ class InstalledAgent(Agent):
         return self.version
 
     def has_price(self) -> bool:
-        return has_price(self._spec)
+        return has_price(self._spec.model, self._spec.price)
 
     def secrets(self) -> Sequence[str]:
         return self._connection.secrets
@@ -80,10 +75,10 @@ class InstalledAgent(Agent):
 
     def run(self, assignment: Assignment) -> Outcome:
         setting = self._setting(assignment)
-        if self._earlier and setting.resume:
-            trajectory = self._earlier.transcript.trajectory.continued(assignment.logs)
+        if self._trajectory and setting.resume:
+            trajectory = self._trajectory.continued(assignment.logs)
         else:
-            trajectory = Trajectory(
+            trajectory = TrajectoryWriter(
                 assignment.logs,
                 name=self._program.name,
                 version=self.version,
@@ -91,10 +86,20 @@ class InstalledAgent(Agent):
                 secrets=[*assignment.secrets, *self.secrets()],
             )
         transcript = Transcript(trajectory, self._program.spawn_tools, resumed=setting.resume)
-        ledger = self._earlier = Ledger(self._spec, transcript, assignment.spend, self._earlier)
+        spec = self._spec
+        ledger = Ledger(
+            transcript,
+            assignment.spend,
+            self._earlier,
+            model=spec.model,
+            price=spec.price,
+            max_turns=spec.max_turns,
+            max_trial_cost=spec.max_trial_cost,
+        )
+        self._earlier, self._trajectory = ledger, trajectory
         return trajectory.finish_with(lambda: self._step(assignment, setting, ledger), assignment.cancel)
 
-    def _step(self, assignment: Assignment, setting: Setting, ledger: Ledger) -> Outcome:
+    def _step(self, assignment: Assignment, setting: LaunchSettings, ledger: Ledger) -> Outcome:
         log_path = assignment.logs / f"{self._program.name}.txt"
         secrets = [*assignment.secrets, *self.secrets()]
         with Log(log_path, secrets) as log, self._gateway.open(ledger, web=setting.web):
@@ -105,13 +110,13 @@ class InstalledAgent(Agent):
             self._gateway.confirm_outage(ledger, assignment.cancel)
         return self._outcome(ledger, ended, last_lines(log_path))
 
-    def _setting(self, assignment: Assignment) -> Setting:
+    def _setting(self, assignment: Assignment) -> LaunchSettings:
         environment = assignment.task.environment
         servers = [
             server.model_copy(update={"headers": resolve_headers(server.headers, assignment.host_variables)})
             for server in environment.mcp_servers
         ]
-        return Setting(
+        return LaunchSettings(
             prompt=assignment.step.prompt,
             model=self._model,
             gateway_url=f"http://127.0.0.1:{self._port}",
@@ -124,7 +129,7 @@ class InstalledAgent(Agent):
             resume=self._spec.resume_trajectory and self._earlier is not None,
         )
 
-    def _launch(self, assignment: Assignment, setting: Setting, ledger: Ledger, log: Log) -> Exit:
+    def _launch(self, assignment: Assignment, setting: LaunchSettings, ledger: Ledger, log: Log) -> Exit:
         launch = self._program.launch(setting)
         # A new conversation starts with none of the last one's memory.
         home = [] if setting.resume else emptied(HOME_DIR, 0o777)
@@ -139,7 +144,7 @@ class InstalledAgent(Agent):
             return assignment.run(argv, env=launch.env, stdin=launch.stdin.encode(), output=output)
 
     def _watching_start(self, ledger: Ledger, log: Log) -> Callable[[bytes], None]:
-        """Write to the log. An agent without the task's tools must not be graded as if it had them."""
+        """A writer for the log that also ends the trial if the task's MCP servers did not start."""
         # In a later step the agent itself may have broken a server.
         blameless = ledger.first_answered is None
         start: bytes | None = b""
@@ -165,22 +170,22 @@ class InstalledAgent(Agent):
             raise ledger.error
         if ledger.limit:
             return Outcome(ledger.limit, notes=notes)
-        if failure and ledger.first_answered is None and not isinstance(failure.error, base.ContextFull):
-            raise blame(failure.error)
+        if failure and ledger.first_answered is None and not isinstance(failure.error, ContextFull):
+            raise as_trial_error(failure.error)
         outcome = replace(Outcome.of(ended), notes=notes)
         if failure and outcome.stop != "finished":
-            if isinstance(failure.error, base.ContextFull) and outcome.stop == "failed":
+            if isinstance(failure.error, ContextFull) and outcome.stop == "failed":
                 return replace(outcome, stop="context")
             notes.append(f"The provider rejected the last request. {failure}")
         if ended.timed_out and not ledger.heard:
-            raise never_heard(self._program.name)
+            raise no_reply_in_time(self._program.name)
         if ledger.first_answered is None and not ended.timed_out:
             how = "ran out of memory" if ended.out_of_memory else f"exited with code {ended.code}"
             raise AgentError(
                 f"{self._program.name} {how} before its model had answered. Its last output:\n{last_output}"
             )
-        if outcome.stop in ("finished", "failed"):
-            return replace(outcome, stop=_STOPS.get(ledger.last_stop, outcome.stop))
+        if outcome.stop in ("finished", "failed") and ledger.last_stop != "finished":
+            return replace(outcome, stop=ledger.last_stop)
         return outcome
 
 

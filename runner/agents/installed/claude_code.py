@@ -4,11 +4,18 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from runner.agents.installed.api import MALFORMED
-from runner.agents.installed.messages_api import MESSAGES
-from runner.agents.installed.npm import Package
-from runner.agents.installed.program import HOME_DIR, PROGRAM_DIR, Launch, Platform, Program, Setting
+from runner.agents.installed.npm import NpmPackage
+from runner.agents.installed.program import (
+    HOME_DIR,
+    PROGRAM_DIR,
+    Launch,
+    LaunchSettings,
+    NpmPlatform,
+    Program,
+)
 from runner.bundle.config import McpServer
+from runner.models.gateway.messages_api import MESSAGES
+from runner.models.gateway.wire_format import MALFORMED
 
 _NAME = "@anthropic-ai/claude-code-linux"
 _FLAGS = {
@@ -20,8 +27,8 @@ _FLAGS = {
 }
 
 
-def _package(version: str, platform: Platform) -> Package:
-    return Package(f"{_NAME}-{platform.cpu}{'-musl' if platform.musl else ''}", version)
+def _package(version: str, platform: NpmPlatform) -> NpmPackage:
+    return NpmPackage(f"{_NAME}-{platform.cpu}{'-musl' if platform.musl else ''}", version)
 
 
 def _mcp_server(server: McpServer) -> dict[str, object]:
@@ -34,7 +41,7 @@ def _mcp_server(server: McpServer) -> dict[str, object]:
     }
 
 
-def _launch(setting: Setting) -> Launch:
+def _launch(setting: LaunchSettings) -> Launch:
     argv = [
         f"{PROGRAM_DIR}/claude",
         "--print",

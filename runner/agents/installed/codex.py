@@ -5,21 +5,28 @@ from collections.abc import Mapping, Sequence
 
 import tomli_w
 
-from runner.agents.installed.npm import Package
-from runner.agents.installed.program import HOME_DIR, PROGRAM_DIR, Launch, Platform, Program, Setting
-from runner.agents.installed.responses_api import RESPONSES
+from runner.agents.installed.npm import NpmPackage
+from runner.agents.installed.program import (
+    HOME_DIR,
+    PROGRAM_DIR,
+    Launch,
+    LaunchSettings,
+    NpmPlatform,
+    Program,
+)
 from runner.bundle.config import McpServer
+from runner.models.gateway.responses_api import RESPONSES
 
 
-def _package(version: str, platform: Platform) -> Package:
+def _package(version: str, platform: NpmPlatform) -> NpmPackage:
     # It is linked statically, so one build serves both C libraries.
     target = f"{'x86_64' if platform.cpu == 'x64' else 'aarch64'}-unknown-linux-musl"
-    return Package(
+    return NpmPackage(
         "@openai/codex", f"{version}-linux-{platform.cpu}", f"vendor/{target}", ("codex-resources/voice",)
     )
 
 
-def _mcp_server(server: McpServer, setting: Setting) -> dict[str, object]:
+def _mcp_server(server: McpServer, setting: LaunchSettings) -> dict[str, object]:
     if server.transport == "stdio":
         # Codex hands a server only the variables that are named.
         return {
@@ -31,7 +38,7 @@ def _mcp_server(server: McpServer, setting: Setting) -> dict[str, object]:
     return {"url": server.url, "http_headers": server.headers, "required": True}
 
 
-def _launch(setting: Setting) -> Launch:
+def _launch(setting: LaunchSettings) -> Launch:
     provider = {
         "name": "runner",
         "base_url": f"{setting.gateway_url}/v1",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.agents.installed.npm import fetch
-from runner.agents.installed.program import PROGRAM_DIR, Platform, Program
+from runner.agents.installed.program import PROGRAM_DIR, NpmPlatform, Program
 from runner.common import paths
 from runner.common.files import write_atomic
 from runner.common.locks import exclusive
@@ -52,7 +52,7 @@ def _build(backend: Backend, image: Image, program: Program, version: str, progr
         return backend.build(ImageSource(dockerfile=dockerfile, context=context), progress)
 
 
-def _platform(backend: Backend, image: Image, program: Program) -> Platform:
+def _platform(backend: Backend, image: Image, program: Program) -> NpmPlatform:
     """Asked of the image itself, since an engine may be on another machine or emulate one."""
     output = bytearray()
     # Debian can have musl installed too, so it counts only where glibc is not.
@@ -69,4 +69,4 @@ def _platform(backend: Backend, image: Image, program: Program) -> Platform:
             f"{program.name} needs an x86_64 or aarch64 image with sh and uname, but `uname -m` there gave "
             f"{machine[:200]!r}. Use another image, or the model agent (-m alone)."
         )
-    return Platform(_CPUS[machine], "alpine" in said or ("ld-musl" in said and "ld-linux" not in said))
+    return NpmPlatform(_CPUS[machine], "alpine" in said or ("ld-musl" in said and "ld-linux" not in said))

@@ -29,7 +29,7 @@ _SHORT_LISTING = {
 
 
 @dataclass(frozen=True)
-class Package:
+class NpmPackage:
     name: str
     version: str
     # The folder in it that is wanted, and what is left out of that.
@@ -65,7 +65,7 @@ def _ask_npm() -> str:
     return asked.stdout.strip()
 
 
-def fetch(package: Package, digest: str | None, progress: Progress) -> Path:
+def fetch(package: NpmPackage, digest: str | None, progress: Progress) -> Path:
     """The cached folder with the package's files. With no recorded `digest`, the registry's is used."""
     folder = paths.home() / "agents" / package.label.lstrip("@").replace("/", "-")
     with exclusive(f"agent-{folder.name}", lambda: None):
@@ -86,7 +86,7 @@ def fetch(package: Package, digest: str | None, progress: Progress) -> Path:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def _download(package: Package, digest: str | None, file: IO[bytes]) -> None:
+def _download(package: NpmPackage, digest: str | None, file: IO[bytes]) -> None:
     registry = registry_for(package.name).rstrip("/")
     listing = f"{registry}/{package.name}"
     tarball = f"{listing}/-/{package.name.rpartition('/')[2]}-{package.version}.tgz"
@@ -117,7 +117,7 @@ def _published_digest(client: httpx.Client, listing: str, version: str) -> str:
         raise DownloadError(listing, "it lists no such version with a digest") from None
 
 
-def _unpack(package: Package, file: IO[bytes], folder: Path) -> None:
+def _unpack(package: NpmPackage, file: IO[bytes], folder: Path) -> None:
     """Plain files only, readable by every user of a sandbox."""
     top = PurePosixPath("package", package.folder)
     file.seek(0)

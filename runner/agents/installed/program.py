@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from runner.agents.installed.api import Api
-from runner.agents.installed.npm import Package
+from runner.agents.installed.npm import NpmPackage
 from runner.bundle.config import McpServer
+from runner.models.gateway.wire_format import WireFormat
 
 # In the sandbox: the cached layer, and the program's settings and memory, with skills under `skills/`.
 PROGRAM_DIR = "/installed-agent/program"
@@ -13,14 +13,14 @@ HOME_DIR = "/installed-agent/home"
 
 
 @dataclass(frozen=True)
-class Platform:
+class NpmPlatform:
     # As npm spells it: x64 or arm64.
     cpu: str
     musl: bool
 
 
 @dataclass(frozen=True)
-class Setting:
+class LaunchSettings:
     """All that one run of a program depends on."""
 
     prompt: str
@@ -52,13 +52,13 @@ class Program:
     version: str
     # Of the packages of `version`, by `Package.label`.
     digests: Mapping[str, str]
-    package: Callable[[str, Platform], Package]
+    package: Callable[[str, NpmPlatform], NpmPackage]
     provider: str
-    api: Api
+    api: WireFormat
     # What --ak takes, besides `version`.
     options: Sequence[str]
     mcp_transports: Sequence[str]
-    launch: Callable[[Setting], Launch]
+    launch: Callable[[LaunchSettings], Launch]
     # From a request's headers: the names by which its subagent is known, or none in the main conversation.
     subagent_names: Callable[[Mapping[str, str]], Sequence[str]]
     # The tools that start a subagent. Their result holds one of its names.

@@ -8,10 +8,10 @@ from typing import Any
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.images import is_untagged
 from runner.authoring.review.subject import Subject
-from runner.bundle.lines import yaml_line
 from runner.bundle.notices import split_place
 from runner.common.errors import InputError
 from runner.common.files import read_text
+from runner.common.strict import yaml_line
 from runner.common.yaml_files import parse_yaml
 
 # The key of a service, the finding's id, its message and its fix.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.subject import Subject, line_at
 from runner.bundle.contents import script_fault
-from runner.common.text import MASK
+from runner.common.masking import MASK
 
 # A plain TODO may well be the agent's job, so it is not a leftover.
 _STUB = re.compile(r"TODO\(author\)")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.packages import is_distro_install, package_names, pip_arguments, values_of
-from runner.authoring.review.shell import Command
-from runner.authoring.review.subject import Source, Subject, line_at
+from runner.authoring.review.shell import ShellCommand
+from runner.authoring.review.subject import Subject, TextFile, line_at
 from runner.bundle.task import Step
 
 _REWARD = re.compile(r"reward\.(?:txt|json)|rewardkit")
@@ -28,7 +28,7 @@ _JUDGES = frozenset(
 _LAUNCHERS = re.compile(r"python[\d.]*|uvx?|npx?|npm|go|cargo|make|poetry|node|bash|sh")
 
 
-def graders(subject: Subject, step: Step) -> list[Source] | None:
+def graders(subject: Subject, step: Step) -> list[TextFile] | None:
     """The text files that grade a step, or None where some of the grader is out of sight."""
     verifier = step.verifier
     if verifier.mode == "separate" and verifier.separate.holds_tests:
@@ -39,7 +39,7 @@ def graders(subject: Subject, step: Step) -> list[Source] | None:
     return [*subject.sources_in(step.tests), *subject.libraries, *subject.image_code]
 
 
-def _script(subject: Subject, step: Step) -> Source | None:
+def _script(subject: Subject, step: Step) -> TextFile | None:
     return next(filter(None, (subject.source(folder / "test.sh") for folder in reversed(step.tests))), None)
 
 
@@ -62,7 +62,7 @@ def rewards(subject: Subject) -> Iterator[Finding]:
             yield subject.finding("reward-skipped", script.path, fault[0], message, fix)
 
 
-def _path_without_reward(script: Source) -> tuple[int, str] | None:
+def _path_without_reward(script: TextFile) -> tuple[int, str] | None:
     """The line at which a failing test gets past the script's own writing of the reward, and how."""
     run = script.commands
     is_reward = _reward_matcher(script)
@@ -82,16 +82,16 @@ def _path_without_reward(script: Source) -> tuple[int, str] | None:
     return None
 
 
-def _reward_matcher(script: Source) -> Callable[[str], object]:
+def _reward_matcher(script: TextFile) -> Callable[[str], object]:
     names = re.findall(r"\b(\w{1,80})=\S{0,200}reward\.(?:txt|json)", script.code)
     return re.compile("|".join([_REWARD.pattern, *(rf"\$\{{?{name}\b" for name in names)])).search
 
 
-def _teed(command: Command) -> tuple[str, ...]:
+def _teed(command: ShellCommand) -> tuple[str, ...]:
     return command.words[1:] if command.program == "tee" else ()
 
 
-def _stopped_by_errexit(script: Source, run: list[Command]) -> tuple[int, str] | None:
+def _stopped_by_errexit(script: TextFile, run: list[ShellCommand]) -> tuple[int, str] | None:
     errexit, pipefail = bool(re.match(r"#!\S+ -\w*e", script.text)), False
     in_condition = False
     for command in run:
@@ -110,12 +110,12 @@ def _stopped_by_errexit(script: Source, run: list[Command]) -> tuple[int, str] |
     return None
 
 
-def _unguarded(piped: Command, run: list[Command]) -> bool:
+def _unguarded(piped: ShellCommand, run: list[ShellCommand]) -> bool:
     end = next((each for each in run[run.index(piped) :] if each.then != "|"), None)
     return end is not None and end.then in ("\n", ";")
 
 
-def _is_judge(command: Command) -> bool:
+def _is_judge(command: ShellCommand) -> bool:
     if command.program in _JUDGES or command.words[:1] == ("false",):
         return True
     if not _LAUNCHERS.fullmatch(command.program) or pip_arguments(command) is not None:
@@ -126,7 +126,7 @@ def _is_judge(command: Command) -> bool:
     )
 
 
-def _early_exit(run: list[Command]) -> tuple[int, str] | None:
+def _early_exit(run: list[ShellCommand]) -> tuple[int, str] | None:
     """An `exit` that follows a test of a file, which is how a script meets a missing output."""
     tested = False
     for command in run:
@@ -173,14 +173,14 @@ def downloads(subject: Subject) -> Iterator[Finding]:
                 yield subject.finding("grading-download", source.path, line, message, fix)
 
 
-def _downloads(source: Source) -> Iterator[tuple[int, str]]:
+def _downloads(source: TextFile) -> Iterator[tuple[int, str]]:
     yield from ((command.line, command.program) for command in source.commands if _is_download(command))
     if source.is_code:
         for match in _FETCH_IN_CODE.finditer(source.code):
             yield line_at(source.code, match.start()), match[1]
 
 
-def _is_download(command: Command) -> bool:
+def _is_download(command: ShellCommand) -> bool:
     words = command.words[1:]
     if {"--offline", "--no-index"} & set(words) or words == ("--version",):
         return False

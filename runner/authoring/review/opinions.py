@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from runner.agents.loop import Agent, Conversation, Tool, ToolError
-from runner.agents.model import connect, shared_provider
+from runner.agents.loop import Conversation, LoopAgent, Tool, ToolError
 from runner.authoring.review.findings import Review
 from runner.authoring.review.questions import QUESTIONS, Opinion
 from runner.bundle.contents import NOT_THE_TASK, walk
@@ -14,7 +13,8 @@ from runner.bundle.task import Task
 from runner.common.deadline import Deadline
 from runner.common.errors import InputError
 from runner.common.files import read_text
-from runner.common.text import mask
+from runner.common.masking import mask
+from runner.models.providers import connect, shared_provider
 from runner.models.providers.base import Provider
 
 MOST_CHARACTERS, LONGEST_FILE, MOST_REQUESTS = 300_000, 40_000, 2 * len(QUESTIONS) + 2
@@ -62,7 +62,7 @@ def _ask(provider: Provider, model: str, task: Task) -> dict[str, tuple[Any, str
         answers[given["id"]] = given["answer"], " ".join(str(given.get("reason", "")).split())
         return f"Left to answer: {', '.join(one for one in known if one not in answers) or 'nothing'}."
 
-    agent = Agent(model, INSTRUCTIONS, [Tool("answer", "Answer one question.", ANSWER, answer)])
+    agent = LoopAgent(model, INSTRUCTIONS, [Tool("answer", "Answer one question.", ANSWER, answer)])
     evidence = {"prompts": {step.name: step.prompt for step in task.steps}, "files": dict(_files(task))}
     outcome = Conversation(provider, agent).send(json.dumps(evidence, indent=1), max_requests=MOST_REQUESTS)
     missing = ("unsure", f"The model gave no answer (it stopped with: {outcome.stop}).")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.shell import Command, commands
+from runner.authoring.review.shell import ShellCommand, commands
 from runner.authoring.review.subject import Subject, line_at
 
 # Options of pip and uv that are followed by a value.
@@ -24,7 +24,7 @@ _HOST_CPUS = re.compile(
 )
 
 
-def pip_arguments(command: Command) -> Sequence[str] | None:
+def pip_arguments(command: ShellCommand) -> Sequence[str] | None:
     """What follows `install`, if the command installs Python packages."""
     if not re.fullmatch(r"(pip|python)[\d.]*|uv|pipx", command.program):
         return None
@@ -37,7 +37,7 @@ def pip_arguments(command: Command) -> Sequence[str] | None:
     return None
 
 
-def is_distro_install(command: Command) -> bool:
+def is_distro_install(command: ShellCommand) -> bool:
     return _DISTRO_TOOLS.get(command.program) in command.words[1:]
 
 
@@ -57,7 +57,7 @@ def _is_unpinned(requirement: str) -> bool:
     return bool(match and match[1].lower() not in _INSTALLERS and not is_file)
 
 
-def _all_commands(subject: Subject) -> Iterator[tuple[Path, int, Command]]:
+def _all_commands(subject: Subject) -> Iterator[tuple[Path, int, ShellCommand]]:
     for path, dockerfile in subject.dockerfiles.items():
         for instruction in dockerfile.instructions:
             if instruction.keyword == "RUN":

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.subject import Source, Subject, line_at
+from runner.authoring.review.subject import Subject, TextFile, line_at
 from runner.bundle.steps import drop_canary
 from runner.bundle.task import Step
 
@@ -104,15 +104,15 @@ def tested_paths(subject: Subject) -> Iterator[Finding]:
                 yield subject.finding("tested-path-not-named", source.path, line, message, fix)
 
 
-def _written(source: Source) -> Iterator[str]:
+def _written(source: TextFile) -> Iterator[str]:
     for command in source.commands:
         yield from command.writes
     yield from re.findall(r"""open\(\s*["'](/[^"']+)["'],\s*["']w""", source.code)
     yield from re.findall(r"""Path\(["'](/[^"']+)["']\)\.write_""", source.code)
 
 
-def _read_by_tests(subject: Subject, step: Step, paths: set[str]) -> dict[str, tuple[Source, int]]:
-    found: dict[str, tuple[Source, int]] = {}
+def _read_by_tests(subject: Subject, step: Step, paths: set[str]) -> dict[str, tuple[TextFile, int]]:
+    found: dict[str, tuple[TextFile, int]] = {}
     # Tests that all steps share may not read a file until the last of them.
     shared = len(subject.task.steps) > 1 and step is not subject.task.steps[-1]
     own = [folder for folder in step.tests if not shared or folder.parent != subject.task.path]

@@ -18,7 +18,7 @@ from runner.authoring.review import (
     suite,
 )
 from runner.authoring.review.findings import SEVERITIES, Finding, Review, TaskReview
-from runner.authoring.review.subject import Source, Subject
+from runner.authoring.review.subject import Subject, TextFile
 from runner.bundle.load import PathLike, find_tasks, inspect_task
 from runner.bundle.notices import BundleError, NoBundleError, split_place
 from runner.bundle.record import Waiver
@@ -41,7 +41,7 @@ def review_tasks(paths: PathLike | Iterable[PathLike], *, require: Status | None
     if not tasks and errors and all(isinstance(error, NoBundleError) for error in errors):
         raise errors[0]
     found: dict[Path, list[Finding]] = {}
-    libraries: dict[Path, list[Source]] = {}
+    libraries: dict[Path, list[TextFile]] = {}
     outlines = []
     for task in tasks:
         subject = Subject(task, libraries)

@@ -20,7 +20,7 @@ _NOT_THE_PROGRAM = re.compile(r"[A-Za-z_]\w*=.*|-.*|[\d.]+[smh]?", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Command:
+class ShellCommand:
     line: int
     # The keywords before it, such as `if` and `!`.
     keywords: tuple[str, ...]
@@ -37,7 +37,7 @@ class Command:
         return posixpath.basename(self.words[0]) if self.words else ""
 
 
-def commands(script: str) -> list[Command]:
+def commands(script: str) -> list[ShellCommand]:
     found = []
     words: list[str] = []
     writes: list[str] = []
@@ -78,7 +78,7 @@ def _tokens(script: str) -> Iterator[tuple[int, str, str]]:
         position = end
 
 
-def _command(line: int, words: list[str], writes: list[str], then: str) -> Command:
+def _command(line: int, words: list[str], writes: list[str], then: str) -> ShellCommand:
     keywords = next((index for index, word in enumerate(words) if word not in _KEYWORDS), len(words))
     program = keywords
     while program < len(words) and (
@@ -87,6 +87,6 @@ def _command(line: int, words: list[str], writes: list[str], then: str) -> Comma
         program += 1
     # `command -v curl` runs nothing.
     run = () if words[keywords : keywords + 2] == ["command", "-v"] else tuple(words[program:])
-    return Command(
+    return ShellCommand(
         line, tuple(words[:keywords]), run, tuple(writes), then, any("$?" in word for word in words)
     )

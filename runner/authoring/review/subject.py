@@ -8,20 +8,20 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.shell import Command, commands
+from runner.authoring.review.shell import ShellCommand, commands
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.dockerfile import Dockerfile, read_dockerfile
-from runner.bundle.lines import toml_line, yaml_line
 from runner.bundle.task import Environment, Task
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import decode
+from runner.common.strict import toml_line, yaml_line
 
 _CODE = (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".go", ".rs", ".bat")
 
 
 @dataclass
-class Source:
+class TextFile:
     """A text file."""
 
     path: Path
@@ -36,7 +36,7 @@ class Source:
         return self.path.suffix.lower() in _CODE
 
     @cached_property
-    def commands(self) -> list[Command]:
+    def commands(self) -> list[ShellCommand]:
         return commands(self.text) if self.is_shell else []
 
     @cached_property
@@ -49,25 +49,25 @@ def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
-def read_source(path: Path) -> Source | None:
+def read_source(path: Path) -> TextFile | None:
     """None for a file that is too big, unreadable or not text."""
     try:
         if not path.is_file() or path.stat().st_size > limits.FILE_BYTES.value:
             return None
-        return Source(path, decode(path.read_bytes(), path))
+        return TextFile(path, decode(path.read_bytes(), path))
     except (OSError, InputError):
         return None
 
 
 class Subject:
-    def __init__(self, task: Task, shared: dict[Path, list[Source]]) -> None:
+    def __init__(self, task: Task, shared: dict[Path, list[TextFile]]) -> None:
         """`shared` keeps the files of `uses` folders from one task to the next."""
         self.task = task
         self._shared = shared
-        self._sources: dict[Path, Source | None] = {}
-        self._folders: dict[Path, list[Source]] = {}
+        self._sources: dict[Path, TextFile | None] = {}
+        self._folders: dict[Path, list[TextFile]] = {}
 
-    def source(self, path: Path) -> Source | None:
+    def source(self, path: Path) -> TextFile | None:
         if path not in self._sources:
             self._sources[path] = read_source(path)
         return self._sources[path]
@@ -76,7 +76,7 @@ class Subject:
         source = self.source(path)
         return source.text if source else ""
 
-    def sources_in(self, folders: Iterable[Path | None]) -> list[Source]:
+    def sources_in(self, folders: Iterable[Path | None]) -> list[TextFile]:
         """The text files that these folders send to a sandbox."""
         wanted = dict.fromkeys(filter(None, folders))
         for folder in wanted.keys() - self._folders.keys():
@@ -84,31 +84,31 @@ class Subject:
         return [source for folder in wanted for source in self._folders[folder]]
 
     @cached_property
-    def everything(self) -> list[Source]:
+    def everything(self) -> list[TextFile]:
         files = [entry for _, entry in walk(self.task.path, NOT_THE_TASK) if not entry.is_symlink()]
         return list(filter(None, (self.source(Path(entry.path)) for entry in files)))
 
     @cached_property
-    def tests(self) -> list[Source]:
+    def tests(self) -> list[TextFile]:
         return self.sources_in(folder for step in self.task.steps for folder in step.tests)
 
     @cached_property
-    def solutions(self) -> list[Source]:
+    def solutions(self) -> list[TextFile]:
         return self.sources_in(step.solution for step in self.task.steps)
 
     @cached_property
-    def traps(self) -> list[Source]:
+    def traps(self) -> list[TextFile]:
         return self.sources_in(self.task.traps.values())
 
     @property
-    def libraries(self) -> list[Source]:
+    def libraries(self) -> list[TextFile]:
         for folder in self.task.uses.values():
             if folder not in self._shared:
                 self._shared[folder] = self.sources_in([folder])
         return [source for folder in self.task.uses.values() for source in self._shared[folder]]
 
     @cached_property
-    def image_code(self) -> list[Source]:
+    def image_code(self) -> list[TextFile]:
         folder = f"{self.task.path / 'environment'}{os.sep}"
         return [each for each in self.everything if str(each.path).startswith(folder) and each.is_code]
 

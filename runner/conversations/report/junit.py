@@ -4,10 +4,10 @@ import re
 from xml.etree import ElementTree
 
 from runner.common.text import printable
-from runner.records.test_report import Report
+from runner.records.test_report import SuiteReport
 
 
-def to_junit(report: Report) -> str:
+def to_junit(report: SuiteReport) -> str:
     summary = report.summary
     # CI pages show names and little else, so that is where the label goes.
     name = f"{report.agent_name} (scripted model)" if report.scripted else report.agent_name

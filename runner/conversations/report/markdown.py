@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from runner.common.markdown import fenced, inline, table
 from runner.common.text import count
-from runner.records.test_report import SCRIPTED_NOTICE, Report, TurnResult
+from runner.records.test_report import SCRIPTED_NOTICE, SuiteReport, TurnResult
 
 
-def to_markdown(report: Report) -> str:
+def to_markdown(report: SuiteReport) -> str:
     return "\n\n".join(_report(report)) + "\n"
 
 
-def _report(report: Report) -> Iterator[str]:
+def _report(report: SuiteReport) -> Iterator[str]:
     summary = report.summary
     yield f"# Test Report: {inline(report.agent_name)}"
     if report.scripted:

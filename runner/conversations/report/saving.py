@@ -11,12 +11,12 @@ from runner.common.errors import InputError, MachineError
 from runner.common.files import write_atomic
 from runner.conversations.report.junit import to_junit
 from runner.conversations.report.markdown import to_markdown
-from runner.records.test_report import Report
+from runner.records.test_report import SuiteReport
 
 _FORMATS = {".md": "markdown", ".markdown": "markdown", ".xml": "junit"}
 
 
-def render(report: Report, form: str) -> str:
+def render(report: SuiteReport, form: str) -> str:
     if form == "json":
         return json.dumps(report.document(), indent=2, allow_nan=False) + "\n"
     return to_markdown(report) if form == "markdown" else to_junit(report)
@@ -36,7 +36,7 @@ def check_output(path: Path, sources: Sequence[Path]) -> None:
         )
 
 
-def write_output(report: Report, path: Path, form: str | None) -> None:
+def write_output(report: SuiteReport, path: Path, form: str | None) -> None:
     text = render(report, form or _FORMATS.get(path.suffix.lower(), "json"))
     try:
         # Not by renaming, since the path may be a pipe or /dev/stdout.
@@ -45,7 +45,7 @@ def write_output(report: Report, path: Path, form: str | None) -> None:
         raise MachineError(f"{path} cannot be written: {error.strerror}. Choose another --output.") from None
 
 
-def save_history(report: Report) -> list[Path]:
+def save_history(report: SuiteReport) -> list[Path]:
     slug = re.sub(r"[\W_]+", "-", report.agent_name.lower())[:60].strip("-") or "agent"
     folder = Path(report.agent_config_path).parent / "results" / slug
     folder.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from runner.records.test_report import CaseResult, MetricResult, Summary, TokenUsage, TurnResult
+from runner.records.test_report import CaseResult, MetricScore, SuiteSummary, TokenUsage, TurnResult
 
 
 def roll_up(
@@ -31,23 +31,23 @@ def roll_up(
         "tools_matched": all(asserted) if asserted else None,
         "metric_results": [_mean(results) for results in _by_name(turns).values()],
         "execution_time_ms": sum(turn.execution_time_ms for turn in turns),
-        "token_usage": total_usage(turn.token_usage for turn in turns),
+        "token_usage": _total_tokens(turn.token_usage for turn in turns),
         "errors": [f"[turn {turn.turn_index}] {error}" for turn in turns for error in turn.errors],
     }
     return CaseResult.model_validate({**heading, **totals})
 
 
-def total_usage(usages: Iterable[TokenUsage | None]) -> TokenUsage | None:
+def _total_tokens(usages: Iterable[TokenUsage | None]) -> TokenUsage | None:
     known = [usage for usage in usages if usage]
     totals = {field: sum(getattr(usage, field) for usage in known) for field in TokenUsage.model_fields}
     return TokenUsage(**totals) if known else None
 
 
-def summarise(cases: Sequence[CaseResult]) -> Summary:
+def summarise(cases: Sequence[CaseResult]) -> SuiteSummary:
     passed = sum(case.passed for case in cases)
     turns = [turn for case in cases for turn in case.all_turns]
     metrics = _by_name(cases)
-    return Summary(
+    return SuiteSummary(
         total_tests=len(cases),
         passed=passed,
         failed=len(cases) - passed,
@@ -62,7 +62,7 @@ def summarise(cases: Sequence[CaseResult]) -> Summary:
     )
 
 
-def _by_name(scored: Iterable[TurnResult | CaseResult]) -> dict[str, list[MetricResult]]:
+def _by_name(scored: Iterable[TurnResult | CaseResult]) -> dict[str, list[MetricScore]]:
     found = defaultdict(list)
     for item in scored:
         for result in item.metric_results:
@@ -70,7 +70,7 @@ def _by_name(scored: Iterable[TurnResult | CaseResult]) -> dict[str, list[Metric
     return found
 
 
-def _mean(results: list[MetricResult]) -> MetricResult:
+def _mean(results: list[MetricScore]) -> MetricScore:
     """The first failure speaks for them all."""
     shown = next((result for result in results if not result.passed), results[0])
     return shown.model_copy(

@@ -1,6 +1,9 @@
 """Models' APIs behind one interface. A vendor's SDK is imported only when its provider is opened."""
 
+import os
+import threading
 from collections.abc import Mapping
+from dataclasses import asdict
 from urllib.parse import urlsplit
 
 from runner.common.errors import InputError
@@ -12,6 +15,10 @@ DEFAULT_URLS = {
     "openai": "https://api.openai.com/v1",
     "ollama": "http://localhost:11434",
 }
+
+
+_lock = threading.Lock()
+_providers: dict[str, Provider] = {}
 
 
 def find_connection(
@@ -54,3 +61,20 @@ def open_provider(connection: Connection) -> Provider:
     return OpenAIProvider(
         connection, f"{url.removesuffix('/v1')}/v1" if connection.provider == "ollama" else url
     )
+
+
+def shared_provider(connection: Connection) -> Provider:
+    """The one provider for this connection. All trials share it, since a client is slow to make."""
+    with _lock:
+        key = repr(asdict(connection))
+        if key not in _providers:
+            _providers[key] = open_provider(connection)
+        return _providers[key]
+
+
+def connect(model: str | None, base_url: str | None) -> tuple[Connection, str]:
+    """How to reach `provider/name`, and the name."""
+    provider, _, name = (model or "").partition("/")
+    if not name:
+        raise InputError(f"-m is {model!r}. Write provider/model; for any compatible server, openai/NAME.")
+    return find_connection(provider, os.environ, base_url=base_url), name

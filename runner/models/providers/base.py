@@ -1,4 +1,4 @@
-"""The one interface that every provider has, and the ways in which it can fail."""
+"""The one interface that every provider has, and how one is reached."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,6 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from runner.common.deadline import Deadline
-from runner.common.errors import RunnerError
 from runner.models.messages import Message, Reply
 
 LONGEST_REQUEST = 1800.0
@@ -60,27 +59,3 @@ class Connection:
     def secrets(self) -> list[str]:
         password = unquote(urlsplit(self.base_url or "").password or "")
         return [secret for secret in (self.key, password) if secret]
-
-
-class ProviderError(RunnerError):
-    """The provider gave no reply. The message never holds the key."""
-
-
-class Unavailable(ProviderError):
-    """Rate limits or server errors outlasted the backoff. A later try may work."""
-
-
-class Unreachable(Unavailable):
-    """The connection could not be made or was lost, on every try."""
-
-
-class KeyRefused(ProviderError):
-    """The key is refused or its quota is spent, so no other request will work either."""
-
-
-class BadRequest(ProviderError):
-    """The server will never accept this request: an unknown model or option, for example."""
-
-
-class ContextFull(BadRequest):
-    """The conversation no longer fits the model. The loop turns this into `Stop.CONTEXT`."""

@@ -15,17 +15,16 @@ from typing import Any, NamedTuple
 
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import Cancelled
-from runner.common.text import mask
-from runner.models.messages import Reply
-from runner.models.providers.base import (
-    LONGEST_REQUEST,
-    Connection,
+from runner.common.masking import mask
+from runner.models.failures import (
+    ProviderDown,
     ProviderError,
-    Request,
-    Unavailable,
     Unreachable,
+    classify_failure,
+    pause_before_retry,
 )
-from runner.models.providers.failures import name_failure, pause_before_retry
+from runner.models.messages import Reply
+from runner.models.providers.base import LONGEST_REQUEST, Connection, Request
 
 # The SDKs insist on a key, and would go looking for one of the user's if given none.
 NO_KEY = "none"
@@ -84,19 +83,19 @@ class HttpProvider(ABC):
             try:
                 return self.read(await self._client.post(self.path, body=body, cast_to=object), request)
             except self._sdk.APIStatusError as error:
-                failure = name_failure(error.status_code, self._masked(error.response.text), self._host())
+                failure = classify_failure(error.status_code, self._masked(error.response.text), self._host())
                 retry_after = error.response.headers.get("retry-after", "")
             except self._sdk.APIConnectionError as error:
                 cause = self._masked(str(error.__cause__ or "") or str(error))
                 failure = Unreachable(f"cannot reach the model at {self._host()}: {cause}")
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 cause = self._masked(f"{type(error).__name__}: {error}")
-                failure = Unavailable(
+                failure = ProviderDown(
                     f"{self._host()} did not send a model's reply ({cause}). Check the URL."
                 )
             pause = next(pauses, None)
             dead = isinstance(failure, Unreachable) and len(failures) >= self.connection.reconnects
-            if pause is None or dead or not isinstance(failure, Unavailable):
+            if pause is None or dead or not isinstance(failure, ProviderDown):
                 raise failure
             pause = pause_before_retry(pause, retry_after)
             failures.append(_Failure(failure, time.monotonic() + pause))

@@ -6,12 +6,13 @@ from typing import Any
 
 import openai
 
-from runner.models.messages import Message, Reply, Stop, ToolCall, ToolResult, UserMessage, read_call
+from runner.models.messages import Message, Reply, ToolCall, ToolResult, UserMessage, read_call
 from runner.models.providers.base import Connection, Request
 from runner.models.providers.http import NO_KEY, HttpProvider
 from runner.models.providers.replies import openai_usage
+from runner.records.trial import Stop
 
-_STOPS = {"length": Stop.TOKEN_LIMIT, "content_filter": Stop.REFUSAL}
+_STOPS: dict[str, Stop] = {"length": "token_limit", "content_filter": "refusal"}
 # Servers that send these beside a reply expect to see them again.
 _REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
 
@@ -51,7 +52,7 @@ class OpenAIProvider(HttpProvider):
         return Reply(
             text=_text(message.get("content")) or _text(message.get("refusal")),
             calls=tuple(map(_call, message.get("tool_calls") or ())),
-            stop=Stop.REFUSAL if message.get("refusal") else _STOPS.get(finish, Stop.FINISHED),
+            stop="refusal" if message.get("refusal") else _STOPS.get(finish, "finished"),
             usage=openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
             model=body.get("model") or request.model,
             reasoning=_text(message.get("reasoning_content") or message.get("reasoning")),

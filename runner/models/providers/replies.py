@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runner.models.messages import Reply, Stop, Usage, read_call
+from runner.models.messages import Reply, read_call
+from runner.records.trial import Stop, Usage
 
-ANTHROPIC_STOPS = {
-    "max_tokens": Stop.TOKEN_LIMIT,
-    "refusal": Stop.REFUSAL,
-    "model_context_window_exceeded": Stop.CONTEXT,
+ANTHROPIC_STOPS: dict[str, Stop] = {
+    "max_tokens": "token_limit",
+    "refusal": "refusal",
+    "model_context_window_exceeded": "context",
 }
 
 
@@ -22,7 +23,7 @@ def anthropic_reply(message: Mapping[str, Any], call_kinds: tuple[str, ...] = ("
             for block in blocks
             if block["type"] in call_kinds
         ),
-        stop=ANTHROPIC_STOPS.get(message.get("stop_reason", ""), Stop.FINISHED),
+        stop=ANTHROPIC_STOPS.get(message.get("stop_reason", ""), "finished"),
         usage=_anthropic_usage(message.get("usage")),
         model=message.get("model") or "",
         reasoning="\n".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
@@ -37,7 +38,12 @@ def _anthropic_usage(usage: Mapping[str, Any] | None) -> Usage | None:
         int(usage.get(f"{kind}_tokens") or 0)
         for kind in ("input", "output", "cache_read_input", "cache_creation_input")
     )
-    return Usage(fresh + read + written, output, read, written)
+    return Usage(
+        input_tokens=fresh + read + written,
+        output_tokens=output,
+        cached_tokens=read,
+        cache_write_tokens=written,
+    )
 
 
 def openai_usage(usage: Mapping[str, Any] | None, input_key: str, output_key: str) -> Usage | None:
@@ -45,10 +51,9 @@ def openai_usage(usage: Mapping[str, Any] | None, input_key: str, output_key: st
     if not usage:
         return None
     details = usage.get(f"{input_key}_details") or {}
-    counts = (
-        usage.get(input_key),
-        usage.get(output_key),
-        details.get("cached_tokens"),
-        details.get("cache_write_tokens"),
+    return Usage(
+        input_tokens=int(usage.get(input_key) or 0),
+        output_tokens=int(usage.get(output_key) or 0),
+        cached_tokens=int(details.get("cached_tokens") or 0),
+        cache_write_tokens=int(details.get("cache_write_tokens") or 0),
     )
-    return Usage(*(int(count or 0) for count in counts))

@@ -8,11 +8,11 @@ import tarfile
 
 import pytest
 
-from runner.agents.installed.npm import Package, fetch, registry_for
+from runner.agents.installed.npm import NpmPackage, fetch, registry_for
 from runner.sandbox.protocol import BuildError
 from tests.support.web import Site, serving
 
-PACKAGE = Package("@maker/tool", "1.2.3", "vendor", without=("voice",))
+PACKAGE = NpmPackage("@maker/tool", "1.2.3", "vendor", without=("voice",))
 TARBALL = "/@maker/tool/-/tool-1.2.3.tgz"
 
 
@@ -76,7 +76,7 @@ def test_a_package_that_differs_from_its_digest_is_not_kept(registry, tmp_path, 
 )
 def test_a_missing_version_is_named_without_the_registrys_password(registry, name, cause):
     with pytest.raises(BuildError, match=f"{name}@9.9.9 could not be fetched .*{cause}") as caught:
-        fetch(Package(name, "9.9.9"), None, print)
+        fetch(NpmPackage(name, "9.9.9"), None, print)
     assert "hunter2" not in str(caught.value)
 
 

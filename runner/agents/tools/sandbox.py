@@ -13,11 +13,11 @@ from runner.common.deadline import Deadline
 MOST_OUTPUT = 30_000
 
 
-class Arguments(BaseModel):
+class ToolArguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Bash(Arguments):
+class Bash(ToolArguments):
     """Run a command in a new bash shell, in the task's working directory, and get its output.
 
     Files persist between calls, but `cd` and variables do not. Put a server in the background with `&`
@@ -28,7 +28,7 @@ class Bash(Arguments):
     timeout: float = Field(120, gt=0, le=86_400, description="Seconds after which the command is ended.")
 
 
-class ReadFile(Arguments):
+class ReadFile(ToolArguments):
     """Read a text file. A long one is cut in the middle: read it in parts."""
 
     path: str
@@ -36,14 +36,14 @@ class ReadFile(Arguments):
     lines: int = Field(0, ge=0, description="How many lines to read. 0 is all.")
 
 
-class WriteFile(Arguments):
+class WriteFile(ToolArguments):
     """Write a text file, replacing any that is there and making its folders."""
 
     path: str
     content: str
 
 
-Given = TypeVar("Given", bound=Arguments)
+Given = TypeVar("Given", bound=ToolArguments)
 
 
 def sandbox_tools(shell: Callable[[], Shell]) -> list[Tool]:
@@ -82,5 +82,5 @@ def _tool(shape: type[Given], work: Callable[[Given], str]) -> Tool:
 
 
 @cache
-def _schema(shape: type[Arguments]) -> dict[str, Any]:
+def _schema(shape: type[ToolArguments]) -> dict[str, Any]:
     return shape.model_json_schema()

@@ -8,13 +8,13 @@ import httpx
 import pytest
 
 from runner.agents.installed import CLAUDE_CODE, CODEX
-from runner.agents.installed.gateway import Gateway
-from runner.agents.installed.ledger import Ledger
 from runner.agents.installed.transcript import Transcript
-from runner.agents.protocol import AgentError, KeyRefused, ProviderDown
-from runner.agents.spec import AgentSpec
-from runner.agents.trajectory import Trajectory
+from runner.agents.trajectory import TrajectoryWriter
 from runner.common.cancel import Cancel
+from runner.common.errors import AgentError
+from runner.models.failures import KeyRefused, ProviderDown
+from runner.models.gateway.ledger import Ledger
+from runner.models.gateway.server import Gateway
 from runner.models.providers.base import Connection
 from tests.support.model_server import KEY, Drop, Fail, Hang, ModelServer, Raw, Say, in_order
 from tests.support.responses_server import ResponsesServer
@@ -28,10 +28,10 @@ class Bench:
     def __init__(self, stack, program, url, web, **spec):
         self.program, self.spent = program, []
         connection = Connection(program.provider, f"{url}/v1", KEY, backoff=(0,) * RETRIES)
-        self.gateway = Gateway(program, connection, "the-model")
-        self.trajectory = Trajectory(None, name=program.name, version="1")
+        self.gateway = Gateway(program.api, connection, "the-model", program.subagent_names)
+        self.trajectory = TrajectoryWriter(None, name=program.name, version="1")
         transcript = Transcript(self.trajectory, program.spawn_tools, resumed=False)
-        self.ledger = Ledger(AgentSpec(price=(1e6, 2e6), **spec), transcript, self.spent.append, None)
+        self.ledger = Ledger(transcript, self.spent.append, price=(1e6, 2e6), **spec)
         token = self.gateway.token if program is CLAUDE_CODE else f"Bearer {self.gateway.token}"
         door = stack.enter_context(listening(self.gateway.handle))
         headers = {program.api.key_header: token}

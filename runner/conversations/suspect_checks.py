@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from runner.conversations.cases import Case, Metric, Turn, inherit, metrics_for
+from runner.conversations.cases import Case, MetricConfig, Turn, inherit, metrics_for
 from runner.conversations.metrics import doubt_about
 
 
-def find_doubts(defaults: Sequence[Metric], cases: Sequence[Case]) -> list[str]:
+def suspect_checks(defaults: Sequence[MetricConfig], cases: Sequence[Case]) -> list[str]:
     """One line for each kind, with the first place where it occurs."""
     first: dict[str, str] = {}
     counts: Counter[str] = Counter()
@@ -20,7 +20,7 @@ def find_doubts(defaults: Sequence[Metric], cases: Sequence[Case]) -> list[str]:
     return [f"{place}{more[doubt]}: {doubt}" for doubt, place in first.items()]
 
 
-def _about_turn(defaults: Sequence[Metric], case: Case, turn: Turn) -> Iterator[str]:
+def _about_turn(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> Iterator[str]:
     if turn.expected_tools == []:
         yield "an empty expected_tools checks nothing. To forbid calls, use a code grader"
     if turn.ground_truth is None:
@@ -34,7 +34,7 @@ def _about_turn(defaults: Sequence[Metric], case: Case, turn: Turn) -> Iterator[
         yield "no metric checks ground_truth, so any reply passes"
 
 
-def _replaced_graders(defaults: Sequence[Metric], case: Case, turn: Turn) -> Iterator[str]:
+def _replaced_graders(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> Iterator[str]:
     """A grader is named after its function, so two modules that each have a `grade` collide."""
     for inherited, own in (
         (defaults, case.evaluations),

@@ -13,23 +13,23 @@ from typing import Any
 
 import httpx
 
-from runner.agents.installed.api import MALFORMED, Api, Reader
 from runner.common.cancel import Cancel
-from runner.common.text import MASK, mask, secret_spellings
-from runner.models.providers.base import LONGEST_REQUEST, Connection, ProviderError, Unavailable
-from runner.models.providers.failures import name_failure, pause_before_retry
+from runner.common.masking import Masker
+from runner.models.failures import ProviderDown, ProviderError, classify_failure, pause_before_retry
+from runner.models.gateway.wire_format import MALFORMED, ReplyReader, WireFormat
+from runner.models.providers.base import LONGEST_REQUEST, Connection
 from runner.sandbox.network.http import hang_up
 
 
 @dataclass(frozen=True)
-class Call:
+class UpstreamRequest:
     path: str
     query: Mapping[str, str]
     headers: Mapping[str, str]
     body: bytes
 
 
-class Failure(Exception):
+class UpstreamFailure(Exception):
     """No reply came. `error` says what kind of failure it is; `status` and `body` are for the program."""
 
     def __init__(self, error: ProviderError, status: int, body: str, retry_after: str = "") -> None:
@@ -46,29 +46,29 @@ def _tls() -> ssl.SSLContext:
 class Upstream:
     """Safe to share among threads. After `close`, calls in progress and new ones raise Cancelled."""
 
-    def __init__(self, api: Api, connection: Connection, timeout: float = LONGEST_REQUEST) -> None:
+    def __init__(self, api: WireFormat, connection: Connection, timeout: float = LONGEST_REQUEST) -> None:
         self._api, self._connection = api, connection
         self._url = httpx.URL(connection.base_url or "")
         self._host = self._url.netloc.decode()
-        self._secrets = secret_spellings(connection.secrets)
+        self._masker = Masker(connection.secrets)
         self._client = httpx.Client(verify=_tls(), timeout=httpx.Timeout(timeout, connect=10))
         self._closed = Cancel()
         self._lock = threading.Lock()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
-    def send(self, call: Call, failed: Callable[[Failure], None]) -> httpx.Response:
+    def send(self, call: UpstreamRequest, failed: Callable[[UpstreamFailure], None]) -> httpx.Response:
         """The start of a good answer, for the caller to close. `failed` hears of each retry."""
         for pause in self._connection.backoff:
             try:
                 return self.send_once(call)
-            except Failure as failure:
-                if not isinstance(failure.error, Unavailable):
+            except UpstreamFailure as failure:
+                if not isinstance(failure.error, ProviderDown):
                     raise
                 failed(failure)
                 self._closed.sleep(pause_before_retry(pause, failure.retry_after))
         return self.send_once(call)
 
-    def send_once(self, call: Call) -> httpx.Response:
+    def send_once(self, call: UpstreamRequest) -> httpx.Response:
         self._closed.check()
         path = self._api.upstream_path(self._url.path.rstrip("/"), call.path)
         request = self._client.build_request(
@@ -87,7 +87,7 @@ class Upstream:
             raise self._lost(f"cannot reach the model at {self._host}: {error}") from None
         raise self._named(response.status_code, response.text, response.headers.get("retry-after", ""))
 
-    def pieces(self, response: httpx.Response, reader: Reader | None) -> Iterator[bytes]:
+    def pieces(self, response: httpx.Response, reader: ReplyReader | None) -> Iterator[bytes]:
         """The answer as it arrives, with no key in it. `reader` sees each piece first."""
         streamed = "event-stream" in response.headers.get("content-type", "")
         try:
@@ -95,9 +95,7 @@ class Upstream:
                 if reader:
                     for document in _event_data(piece) if streamed else [piece]:
                         reader.feed(json.loads(document))
-                for secret in self._secrets:
-                    piece = piece.replace(secret.encode(), MASK.encode())
-                yield piece
+                yield self._masker.data(piece)
         except httpx.HTTPError as error:
             if not (reader and (reader.complete or reader.error)):
                 raise self._lost(f"the connection to {self._host} was lost during a reply: {error}") from None
@@ -129,14 +127,14 @@ class Upstream:
             return {"authorization": f"Bearer {key}"}
         return {self._api.key_header: key} if key else {}
 
-    def _lost(self, cause: str) -> Failure:
+    def _lost(self, cause: str) -> UpstreamFailure:
         self._closed.check()
-        cause = mask(cause, self._secrets)
-        return Failure(Unavailable(cause), 502, json.dumps({"error": {"message": cause}}))
+        cause = self._masker.text(cause)
+        return UpstreamFailure(ProviderDown(cause), 502, json.dumps({"error": {"message": cause}}))
 
-    def _named(self, status: int, body: str, retry_after: str = "") -> Failure:
-        body = mask(body, self._secrets)
-        return Failure(name_failure(status, body, self._host), status, body, retry_after)
+    def _named(self, status: int, body: str, retry_after: str = "") -> UpstreamFailure:
+        body = self._masker.text(body)
+        return UpstreamFailure(classify_failure(status, body, self._host), status, body, retry_after)
 
 
 def _whole_lines(response: httpx.Response) -> Iterator[bytes]:

@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from runner.agents.agent_file.documents import table_rows
-from runner.agents.agent_file.numbers import whole_number
+from runner.common.numbers import whole_number
 
 
 def add(a: float, b: float) -> float:
@@ -87,3 +86,14 @@ def _words(text: str) -> set[str]:
 TOOLS: dict[str, Callable[..., Any]] = {
     tool.__name__: tool for tool in (add, subtract, multiply, divide, greater, lookup)
 }
+
+
+def table_rows(table: Any) -> list[list[Any]]:
+    """Header first and labels in column 0, from rows like that or from column -> row -> value."""
+    if isinstance(table, list) and all(isinstance(row, list) for row in table):
+        return table
+    if not isinstance(table, Mapping) or not all(isinstance(column, Mapping) for column in table.values()):
+        raise ValueError("must be a list of rows, or a mapping from column label to row label to value")
+    labels = dict.fromkeys(label for column in table.values() for label in column)
+    rows = [[label, *(column.get(label) for column in table.values())] for label in labels]
+    return [["", *table], *rows] if table else []

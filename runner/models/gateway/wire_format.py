@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Input:
+class ModelInput:
     """Something that the model is told."""
 
     kind: Literal["system", "user", "result"]
@@ -25,7 +25,7 @@ class Input:
     failed: bool = False
 
 
-class Reader(Protocol):
+class ReplyReader(Protocol):
     """Puts a reply together from a stream's events, or from the one document of an answer with no stream."""
 
     complete: bool
@@ -39,7 +39,7 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class Api:
+class WireFormat:
     # Where the program asks for a reply, and the other paths that are forwarded, which cost nothing.
     path: str
     free_paths: Sequence[str]
@@ -50,8 +50,8 @@ class Api:
     objection: Callable[[Json, bool], str | None]
     instructions: Callable[[Json], str]
     # What a request adds after the model's last reply.
-    news: Callable[[Json], Sequence[Input]]
-    reader: Callable[[], Reader]
+    new_inputs: Callable[[Json], Sequence[ModelInput]]
+    reader: Callable[[], ReplyReader]
 
 
 def text_of(content: Any) -> str:

@@ -4,15 +4,16 @@ import itertools
 import json
 from collections.abc import Sequence
 
-from runner.agents.installed.api import Api, Input, Json, objects_in, text_of, web_objection
-from runner.models.messages import Reply, Stop, ToolCall, read_call
+from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_objection
+from runner.models.messages import Reply, ToolCall, read_call
 from runner.models.providers.replies import openai_usage
+from runner.records.trial import Stop
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.
 _LOCAL_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "tool_search")
 # They reach what is stored in the provider's account, or start work whose usage we would never see.
 _STORED = ("previous_response_id", "conversation", "prompt", "background")
-_STOPS = {"max_output_tokens": Stop.TOKEN_LIMIT, "content_filter": Stop.REFUSAL}
+_STOPS: dict[str, Stop] = {"max_output_tokens": "token_limit", "content_filter": "refusal"}
 
 
 def _objection(body: Json, web: bool) -> str | None:
@@ -38,19 +39,19 @@ def _by_model(item: Json) -> bool:
     return bool(item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call"))
 
 
-def _news(body: Json) -> Sequence[Input]:
+def _new_inputs(body: Json) -> Sequence[ModelInput]:
     if isinstance(body["input"], str):
-        return [Input("user", body["input"])]
+        return [ModelInput("user", body["input"])]
     found = []
     for item in reversed(
         list(itertools.takewhile(lambda item: not _by_model(item), reversed(body["input"])))
     ):
         if item.get("type", "").endswith("_output"):
             output = item["output"] if "output" in item else json.dumps(item.get("tools"))
-            found.append(Input("result", text_of(output), str(item.get("call_id"))))
+            found.append(ModelInput("result", text_of(output), str(item.get("call_id"))))
         elif "content" in item:
             from_user = item.get("role") not in ("system", "developer")
-            found.append(Input("user" if from_user else "system", text_of(item["content"])))
+            found.append(ModelInput("user" if from_user else "system", text_of(item["content"])))
     return found
 
 
@@ -62,7 +63,7 @@ def _call(item: Json) -> ToolCall:
     return read_call(call_id, name, item.get("arguments", item.get("action")))
 
 
-class _Reader:
+class _ResponsesReader:
     def __init__(self) -> None:
         self.complete = False
         self.error: tuple[int, str] | None = None
@@ -94,19 +95,19 @@ class _Reader:
         return Reply(
             text="".join(part.get("text") or part.get("refusal") or "" for part in said),
             calls=tuple(_call(item) for item in self._items if item["type"].endswith("_call")),
-            stop=Stop.REFUSAL if refused else _STOPS.get(reason, Stop.FINISHED),
+            stop="refusal" if refused else _STOPS.get(reason, "finished"),
             usage=openai_usage(self._response.get("usage"), "input_tokens", "output_tokens"),
             reasoning=text_of(thought),
         )
 
 
-RESPONSES = Api(
+RESPONSES = WireFormat(
     path="/v1/responses",
     free_paths=(),
     upstream_path=lambda base, path: base + path.removeprefix("/v1"),
     key_header="authorization",
     objection=_objection,
     instructions=lambda body: text_of(body.get("instructions")),
-    news=_news,
-    reader=_Reader,
+    new_inputs=_new_inputs,
+    reader=_ResponsesReader,
 )

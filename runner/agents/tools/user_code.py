@@ -18,11 +18,11 @@ import runner
 _HOLODECK_MODULES = ("holodeck.lib.test_runner.code_grader", "holodeck.models.test_result")
 
 
-def explain(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def settle(value: Any) -> Any:
+def awaited(value: Any) -> Any:
     """The value itself, or what an `async` function's coroutine comes to."""
 
     async def wait(awaitable: Awaitable[Any]) -> Any:
@@ -55,7 +55,7 @@ class UserCode:
             try:
                 self._imported[key] = load()
             except (Exception, SystemExit) as error:
-                self._imported[key] = f"cannot import {label}: {' '.join(explain(error).split())}"
+                self._imported[key] = f"cannot import {label}: {' '.join(describe_exception(error).split())}"
         found = self._imported[key]
         if isinstance(found, str):
             raise ValueError(found)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from runner.agents.installed.api import Api, Input, Json, objects_in, text_of, web_objection
+from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_objection
 from runner.models.messages import Reply
 from runner.models.providers.replies import anthropic_reply
 
@@ -31,7 +31,7 @@ def _objection(body: Json, web: bool) -> str | None:
     return web_objection(remote[0]) if remote else None
 
 
-def _news(body: Json) -> Sequence[Input]:
+def _new_inputs(body: Json) -> Sequence[ModelInput]:
     latest = itertools.takewhile(lambda message: message["role"] != "assistant", reversed(body["messages"]))
     found = []
     for message in reversed(list(latest)):
@@ -40,13 +40,15 @@ def _news(body: Json) -> Sequence[Input]:
         for block in blocks:
             if block["type"] == "tool_result":
                 text = text_of(block.get("content"))
-                found.append(Input("result", text, str(block["tool_use_id"]), bool(block.get("is_error"))))
+                found.append(
+                    ModelInput("result", text, str(block["tool_use_id"]), bool(block.get("is_error")))
+                )
         if said := text_of([block for block in blocks if block["type"] != "tool_result"]):
-            found.append(Input("system" if message["role"] == "system" else "user", said))
+            found.append(ModelInput("system" if message["role"] == "system" else "user", said))
     return found
 
 
-class _Reader:
+class _MessagesReader:
     def __init__(self) -> None:
         self.complete = False
         self.error: tuple[int, str] | None = None
@@ -84,13 +86,13 @@ class _Reader:
         return anthropic_reply(message, call_kinds=("tool_use", "server_tool_use"))
 
 
-MESSAGES = Api(
+MESSAGES = WireFormat(
     path="/v1/messages",
     free_paths=("/v1/messages/count_tokens",),
     upstream_path=lambda base, path: base.removesuffix("/v1") + path,
     key_header="x-api-key",
     objection=_objection,
     instructions=lambda body: text_of(body.get("system")),
-    news=_news,
-    reader=_Reader,
+    new_inputs=_new_inputs,
+    reader=_MessagesReader,
 )

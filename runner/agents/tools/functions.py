@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from runner.agents.agent_file import builtin_tools
-from runner.agents.agent_file.user_code import UserCode, explain, settle
 from runner.agents.loop import Tool, ToolCrashed, ToolError
+from runner.agents.tools import builtin
+from runner.agents.tools.user_code import UserCode, awaited, describe_exception
 from runner.common.deadline import Deadline
 
 DOCUMENT = "document"
@@ -33,7 +33,7 @@ class FunctionTool:
         self._schemas = {hidden: self._schema(hidden) for hidden in (False, True)}
 
     def hides_document(self, document: Any) -> bool:
-        return DOCUMENT in self._named and (document is not None or self.function is builtin_tools.lookup)
+        return DOCUMENT in self._named and (document is not None or self.function is builtin.lookup)
 
     def bind(self, document: Any = None) -> Tool:
         """The tool as one conversation sees it."""
@@ -54,12 +54,12 @@ class FunctionTool:
         try:
             self._signature.bind(*positional, **given)
         except TypeError as error:
-            raise ToolError(explain(error)) from None
+            raise ToolError(describe_exception(error)) from None
         try:
-            value = settle(self.function(*positional, **given))
+            value = awaited(self.function(*positional, **given))
             return json.loads(to_json(value, fallback=str, inf_nan_mode="strings"))
         except BaseException as error:
-            raise ToolCrashed(explain(error)) from None
+            raise ToolCrashed(describe_exception(error)) from None
 
     def _convert(self, name: str, value: Any) -> Any:
         """JSON has no dates, enums or classes. What does not convert is the function's to judge."""
@@ -70,7 +70,7 @@ class FunctionTool:
         except ValidationError:
             return value
         except Exception as error:
-            raise ToolCrashed(explain(error)) from None
+            raise ToolCrashed(describe_exception(error)) from None
         return value if type(value) is int and type(converted) is float else converted
 
     def _schema(self, hide_document: bool) -> dict[str, Any]:
@@ -137,9 +137,9 @@ def _search(code: UserCode, function: str) -> Callable[..., Any]:
         raise ValueError(f"'{function}' is defined in {places}. Choose one with 'file'")
     if hits:
         return next(iter(hits.values()))[1]
-    if function in builtin_tools.TOOLS:
-        return builtin_tools.TOOLS[function]
+    if function in builtin.TOOLS:
+        return builtin.TOOLS[function]
     raise ValueError(
         f"no function '{function}' in tools.py or tools/*.py of {code.folder}, "
-        f"nor among the built-in tools ({', '.join(builtin_tools.TOOLS)}). Name its file with 'file'"
+        f"nor among the built-in tools ({', '.join(builtin.TOOLS)}). Name its file with 'file'"
     )

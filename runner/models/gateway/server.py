@@ -1,24 +1,23 @@
-"""The sandbox's one door to the model. Anything inside can knock, so it trusts no request."""
+"""The gateway's side that faces the sandbox. Any process there can connect, so every request is checked."""
 
 import hmac
 import json
 import secrets
 import socket
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import h11
 import httpx
 
-from runner.agents.blame import blame
-from runner.agents.installed.api import MALFORMED
-from runner.agents.installed.ledger import Ledger
-from runner.agents.installed.program import Program
-from runner.agents.installed.upstream import Call, Failure, Upstream
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled
+from runner.models.failures import KeyRefused, ProviderDown, as_trial_error
+from runner.models.gateway.ledger import Ledger
+from runner.models.gateway.upstream import Upstream, UpstreamFailure, UpstreamRequest
+from runner.models.gateway.wire_format import MALFORMED, WireFormat
 from runner.models.providers import base
 from runner.sandbox.network.http import Peer, hang_up
 
@@ -42,14 +41,16 @@ _TO_PROGRAM = (
 )
 
 
-class _Refusal(Exception):
+class _RequestRefused(Exception):
     def __init__(self, status: int, cause: str) -> None:
         super().__init__(cause)
         self.status = status
 
 
 @dataclass
-class _Opening:
+class _OpenStep:
+    """The gateway's state while one step's agent runs."""
+
     ledger: Ledger
     upstream: Upstream
     web: bool
@@ -57,28 +58,36 @@ class _Opening:
 
 
 class Gateway:
-    def __init__(self, program: Program, connection: base.Connection, model: str) -> None:
-        self._program, self._api, self._connection = program, program.api, connection
+    """Serves one trial. `subagent_names` reads from a request's headers which subagent sent it, if any."""
+
+    def __init__(
+        self,
+        api: WireFormat,
+        connection: base.Connection,
+        model: str,
+        subagent_names: Callable[[Mapping[str, str]], Sequence[str]],
+    ) -> None:
+        self._api, self._connection, self._subagent_names = api, connection, subagent_names
         # Claude Code's `[1m]` asks for a larger context window, and is no part of the model's name.
         self._model = model.removesuffix("[1m]")
         # With --host-network, other trials and other users can reach the port.
         self.token = f"runner-gateway-{secrets.token_hex(16)}"
-        self._opening: _Opening | None = None
+        self._step: _OpenStep | None = None
         self._changed = threading.Condition()
 
     @contextmanager
     def open(self, ledger: Ledger, *, web: bool) -> Iterator[None]:
         """Forward calls while inside the block. On leaving it, the ledger is final."""
-        opening = self._opening = _Opening(ledger, Upstream(self._api, self._connection), web)
+        step = self._step = _OpenStep(ledger, Upstream(self._api, self._connection), web)
         try:
             yield
         finally:
             with self._changed:
-                self._opening = None
-                opening.upstream.close()
-                hang_up(*opening.busy)
+                self._step = None
+                step.upstream.close()
+                hang_up(*step.busy)
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: not opening.busy, timeout=30)
+                self._changed.wait_for(lambda: not step.busy, timeout=30)
 
     def handle(self, sock: socket.socket) -> None:
         """Serve one connection from the sandbox."""
@@ -86,9 +95,9 @@ class Gateway:
         with suppress(OSError, h11.ProtocolError, Cancelled):
             for request in client.requests():
                 try:
-                    with self._place(sock) as opening:
-                        self._serve(opening, client, request)
-                except _Refusal as refusal:
+                    with self._call_slot(sock) as step:
+                        self._serve(step, client, request)
+                except _RequestRefused as refusal:
                     if client.state.their_state is h11.SEND_BODY:
                         for _ in client.body():
                             pass
@@ -96,56 +105,58 @@ class Gateway:
                     _answer(client, refusal.status, json.dumps({"type": "error", "error": error}))
 
     @contextmanager
-    def _place(self, sock: socket.socket) -> Iterator[_Opening]:
+    def _call_slot(self, sock: socket.socket) -> Iterator[_OpenStep]:
         with self._changed:
-            self._changed.wait_for(lambda: not self._opening or len(self._opening.busy) < PARALLEL_CALLS)
-            if (opening := self._opening) is None:
-                raise _Refusal(403, "the model can be reached only while the agent runs")
-            opening.busy.add(sock)
+            self._changed.wait_for(lambda: not self._step or len(self._step.busy) < PARALLEL_CALLS)
+            if (step := self._step) is None:
+                raise _RequestRefused(403, "the model can be reached only while the agent runs")
+            step.busy.add(sock)
         try:
-            yield opening
+            yield step
         finally:
             with self._changed:
-                opening.busy.remove(sock)
+                step.busy.remove(sock)
                 self._changed.notify_all()
 
-    def _serve(self, opening: _Opening, client: Peer, request: h11.Request) -> None:
+    def _serve(self, step: _OpenStep, client: Peer, request: h11.Request) -> None:
         headers = {name.decode(): value.decode("ascii", "ignore") for name, value in request.headers}
         path, _, query = request.target.decode("latin-1").partition("?")
         if request.method != b"POST" or path not in (self._api.path, *self._api.free_paths):
-            raise _Refusal(404, "only inference calls are forwarded")
+            raise _RequestRefused(404, "only inference calls are forwarded")
         token = headers.get(self._api.key_header, "").removeprefix("Bearer ")
         if not hmac.compare_digest(token, self.token):
-            raise _Refusal(401, "this is not the trial's token")
+            raise _RequestRefused(401, "this is not the trial's token")
         try:
             body = {**json.loads(_read(client)), "model": self._model}
-            objection = self._api.objection(body, opening.web)
-            instructions, news = self._api.instructions(body), self._api.news(body)
-            names = self._program.subagent_names(headers)
+            objection = self._api.objection(body, step.web)
+            instructions, new_inputs = self._api.instructions(body), self._api.new_inputs(body)
+            names = self._subagent_names(headers)
             # Written afresh, so that the provider reads what was checked and not, say, a key's second copy.
             content = json.dumps(body, allow_nan=False).encode()
         except MALFORMED:
-            raise _Refusal(400, "the request is not in the API's format") from None
+            raise _RequestRefused(400, "the request is not in the API's format") from None
         if objection:
-            opening.ledger.note(f"The gateway refused a request: {objection}.")
-            raise _Refusal(400, objection)
-        call = Call(path, {"beta": "true"} if query == "beta=true" else {}, _for_provider(headers), content)
+            step.ledger.note(f"The gateway refused a request: {objection}.")
+            raise _RequestRefused(400, objection)
+        call = UpstreamRequest(
+            path, {"beta": "true"} if query == "beta=true" else {}, _for_provider(headers), content
+        )
         if path != self._api.path:
-            _pass_on(opening.upstream, client, call)
+            _pass_on(step.upstream, client, call)
             return
         # Before the limits are tested, since the last tool results come with the request that is refused.
-        opening.ledger.transcript.asked(names, instructions, news)
-        if not opening.ledger.admit():
-            raise _Refusal(400, "the agent has reached a limit and must stop")
-        self._infer(opening, client, call, names)
+        step.ledger.observer.asked(names, instructions, new_inputs)
+        if not step.ledger.admit():
+            raise _RequestRefused(400, "the agent has reached a limit and must stop")
+        self._infer(step, client, call, names)
 
-    def _infer(self, opening: _Opening, client: Peer, call: Call, names: Sequence[str]) -> None:
-        ledger, reader, counted = opening.ledger, self._api.reader(), False
+    def _infer(self, step: _OpenStep, client: Peer, call: UpstreamRequest, names: Sequence[str]) -> None:
+        ledger, reader, counted = step.ledger, self._api.reader(), False
         try:
-            with closing(opening.upstream.send(call, ledger.failed)) as response:
+            with closing(step.upstream.send(call, ledger.failed)) as response:
                 ledger.heard = True
                 # A program that hangs up does not stop the reading: the reply is billed all the same.
-                for piece in opening.upstream.pieces(response, reader):
+                for piece in step.upstream.pieces(response, reader):
                     if reader.complete and not counted:
                         # Before the program has it, so that its next request finds the account up to date.
                         ledger.answered(call, names, reader.reply())
@@ -153,10 +164,10 @@ class Gateway:
                     _stream(client, response, piece)
             with suppress(OSError, h11.ProtocolError):
                 client.send(h11.EndOfMessage())
-        except Failure as failure:
+        except UpstreamFailure as failure:
             if not counted:
                 ledger.return_turn()
-                self._judge(opening, failure)
+                self._judge(step, failure)
             if client.state.our_state is h11.SEND_RESPONSE:
                 _answer(client, failure.status, failure.body)
             elif reader.error:
@@ -165,30 +176,31 @@ class Gateway:
             if not counted:
                 ledger.cut_short(names, reader.reply())
 
-    def _judge(self, opening: _Opening, failure: Failure) -> None:
+    def _judge(self, step: _OpenStep, failure: UpstreamFailure) -> None:
         """End the trial with an error if the provider is at fault. Otherwise the program may go on."""
-        ledger = opening.ledger
+        ledger = step.ledger
         ledger.failed(failure)
-        refused = isinstance(failure.error, base.KeyRefused)
-        down = isinstance(failure.error, base.Unavailable) and ledger.failures > len(self._connection.backoff)
-        if (refused or down) and self._confirmed(ledger, opening.upstream, failure):
-            ledger.abort(blame(failure.error))
+        refused = isinstance(failure.error, KeyRefused)
+        down = isinstance(failure.error, ProviderDown) and ledger.failures > len(self._connection.backoff)
+        if (refused or down) and self._confirmed(ledger, step.upstream, failure):
+            ledger.abort(as_trial_error(failure.error))
 
     def confirm_outage(self, ledger: Ledger, cancel: Cancel) -> None:
         """For a program that has stopped on a failure: raise, if that was the provider's fault."""
-        if ledger.failure is None or not isinstance(ledger.failure.error, base.Unavailable):
+        if ledger.failure is None or not isinstance(ledger.failure.error, ProviderDown):
             return
         failure, upstream = ledger.failure, Upstream(self._api, self._connection, CONFIRM_SECONDS)
         with closing(upstream), cancel.calling(upstream.close):
             if self._confirmed(ledger, upstream, failure):
-                raise blame(failure.error)
+                raise as_trial_error(failure.error)
 
-    def _confirmed(self, ledger: Ledger, upstream: Upstream, failure: Failure) -> bool:
-        """An agent could draw a 403 or a 500 with a request of its own making, to turn a zero into an error.
+    def _confirmed(self, ledger: Ledger, upstream: Upstream, failure: UpstreamFailure) -> bool:
+        """Whether a failure is the provider's fault.
 
+        An agent could draw a 403 or a 500 with a request of its own making, to turn a zero into an error.
         So those count only if a request that was answered before now fails too.
         """
-        suspect = isinstance(failure.error, base.KeyRefused) or failure.status == 500
+        suspect = isinstance(failure.error, KeyRefused) or failure.status == 500
         if not suspect or ledger.first_answered is None:
             return True
         reader = self._api.reader()
@@ -196,7 +208,7 @@ class Gateway:
             with closing(upstream.send_once(ledger.first_answered)) as response:
                 for _ in upstream.pieces(response, reader):
                     pass
-        except Failure:
+        except UpstreamFailure:
             return True
         ledger.charge(reader.reply())
         ledger.failure = None
@@ -214,7 +226,7 @@ def _read(client: Peer) -> bytearray:
     for chunk in client.body():
         body += chunk
         if len(body) > LARGEST_REQUEST:
-            raise _Refusal(413, f"a request may have {LARGEST_REQUEST >> 20} MiB")
+            raise _RequestRefused(413, f"a request may have {LARGEST_REQUEST >> 20} MiB")
     return body
 
 
@@ -230,10 +242,10 @@ def _stream(client: Peer, response: httpx.Response, piece: bytes) -> None:
         client.send(h11.Data(data=piece))
 
 
-def _pass_on(upstream: Upstream, client: Peer, call: Call) -> None:
-    """A call that costs nothing, and that the program can do without."""
+def _pass_on(upstream: Upstream, client: Peer, call: UpstreamRequest) -> None:
+    """Forward, with no retry, a call that costs nothing and that the program can do without."""
     try:
         with closing(upstream.send_once(call)) as response:
             _answer(client, 200, b"".join(upstream.pieces(response, None)).decode(errors="replace"))
-    except Failure as failure:
+    except UpstreamFailure as failure:
         _answer(client, failure.status, failure.body)

@@ -2,37 +2,51 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from runner.agents.installed.transcript import Transcript
-from runner.agents.installed.upstream import Call, Failure
-from runner.agents.prices import Meter, priced
-from runner.agents.protocol import AgentError
-from runner.agents.spec import AgentSpec
+from runner.common.errors import AgentError
+from runner.models.gateway.upstream import UpstreamFailure, UpstreamRequest
+from runner.models.gateway.wire_format import ModelInput
 from runner.models.messages import Reply
-from runner.models.messages import Stop as ReplyStop
+from runner.models.prices import CostMeter, Price, priced
 from runner.records.trial import Stop, Usage
 
 
+class Observer(Protocol):
+    """Is told of each request and reply. `names` are those of the subagent that asked, if one did."""
+
+    def asked(self, names: Sequence[str], instructions: str, new_inputs: Sequence[ModelInput]) -> None: ...
+
+    def answered(self, names: Sequence[str], reply: Reply, usage: Usage, *, whole: bool) -> None: ...
+
+
 class Ledger:
+    """Counts a step's turns, cost and failures. `earlier` is the ledger of the trial's previous step."""
+
     def __init__(
         self,
-        spec: AgentSpec,
-        transcript: Transcript,
+        observer: Observer,
         spend: Callable[[Usage], None],
-        earlier: "Ledger | None",
+        earlier: "Ledger | None" = None,
+        *,
+        model: str | None = None,
+        price: Price | None = None,
+        max_turns: int | None = None,
+        max_trial_cost: float | None = None,
     ) -> None:
-        self.spec, self.transcript, self._spend = spec, transcript, spend
+        self.observer, self._spend = observer, spend
+        self._model, self._price, self._max_turns = model, price, max_turns
         self._lock = threading.Lock()
         self._turns = 0
         # These three cover the whole trial.
-        self.meter: Meter = earlier.meter if earlier else Meter(spec.max_trial_cost)
+        self.meter: CostMeter = earlier.meter if earlier else CostMeter(max_trial_cost)
         self.heard: bool = earlier.heard if earlier else False
         # The program made this call before the model had any say.
-        self.first_answered: Call | None = earlier.first_answered if earlier else None
+        self.first_answered: UpstreamRequest | None = earlier.first_answered if earlier else None
         # The latest failure since the last reply, and how many there have been.
-        self.failure: Failure | None = None
+        self.failure: UpstreamFailure | None = None
         self.failures = 0
-        self.last_stop = ReplyStop.FINISHED
+        self.last_stop: Stop = "finished"
         self.notes: list[str] = []
         # `over` is set with either of the other two.
         self.limit: Stop | None = None
@@ -42,9 +56,9 @@ class Ledger:
     def admit(self) -> bool:
         """Take a turn, if the limits leave one. Taken in advance, so that parallel calls cannot overrun."""
         with self._lock:
-            if self.meter.empty:
+            if self.meter.over_limit:
                 self.limit = self.limit or "budget"
-            elif self.spec.max_turns is not None and self._turns >= self.spec.max_turns:
+            elif self._max_turns is not None and self._turns >= self._max_turns:
                 self.limit = self.limit or "turns"
             if self.limit or self.error:
                 self.over.set()
@@ -56,27 +70,27 @@ class Ledger:
         with self._lock:
             self._turns -= 1
 
-    def answered(self, call: Call, names: Sequence[str], reply: Reply) -> None:
+    def answered(self, call: UpstreamRequest, names: Sequence[str], reply: Reply) -> None:
         with self._lock:
             self.first_answered = self.first_answered or call
             self.failure, self.failures = None, 0
             self.last_stop = self.last_stop if names else reply.stop
-        self.transcript.answered(names, reply, self.charge(reply), whole=True)
+        self.observer.answered(names, reply, self.charge(reply), whole=True)
 
     def cut_short(self, names: Sequence[str], reply: Reply) -> None:
-        """What the provider counted before a stream broke is billed all the same."""
+        """Count what the provider reported before a stream broke, since that is billed too."""
         if reply.usage:
-            self.transcript.answered(names, reply, self.charge(reply), whole=False)
+            self.observer.answered(names, reply, self.charge(reply), whole=False)
 
     def charge(self, reply: Reply) -> Usage:
-        usage = priced(self.spec, reply.usage)
+        usage = priced(reply.usage, self._model, self._price)
         try:
             self.meter.charge(usage, self._spend)
         except AgentError as error:
             self.abort(error)
         return usage
 
-    def failed(self, failure: Failure) -> None:
+    def failed(self, failure: UpstreamFailure) -> None:
         with self._lock:
             self.failure = failure
             self.failures += 1

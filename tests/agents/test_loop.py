@@ -9,13 +9,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from runner.agents.loop import Agent, Conversation, Outcome, OverBudget, Tool, ToolError
+from runner.agents.loop import Conversation, LoopAgent, OverBudget, Tool, ToolError, TurnEnd
 from runner.common.cancel import Cancel
 from runner.common.deadline import Deadline
 from runner.common.errors import Cancelled, InputError
-from runner.models.messages import Reply, Stop, ToolResult, Usage
+from runner.models.failures import BadRequest, KeyRefused, ProviderDown, Unreachable
+from runner.models.messages import Reply, ToolResult
 from runner.models.providers import find_connection, http, open_provider
-from runner.models.providers.base import BadRequest, Connection, KeyRefused, Unavailable, Unreachable
+from runner.models.providers.base import Connection
+from runner.records.trial import Usage
 from tests.support.model_server import KEY, PROVIDERS, Drop, Fail, Hang, ModelServer, Raw, Say, in_order
 from tests.support.waiting import runs_out_when
 
@@ -27,7 +29,7 @@ def add(arguments, deadline):
 
 
 ADD = Tool("add", "Add.", {"type": "object"}, add)
-AGENT = Agent("m", "Be brief.", [ADD])
+AGENT = LoopAgent("m", "Be brief.", [ADD])
 ONE_CALL = Say(calls=[("add", {"a": 1, "b": 2})])
 only = lambda *names: pytest.mark.parametrize("provider", names)  # noqa: E731
 
@@ -55,7 +57,7 @@ def talk(provider):
 @only(*PROVIDERS)
 def test_parallel_calls_are_answered_and_later_turns_see_everything(talk):
     chat, server = talk(Say("Adding.", [("add", {"a": 1, "b": 2}), ("add", {"a": 3, "b": 4})]), "10", "yes")
-    assert chat.send("sum") == Outcome(Stop.FINISHED, "10")
+    assert chat.send("sum") == TurnEnd("finished", "10")
     assert chat.send("sure?").text == "yes"
     last = server.requests[-1]
     assert (last.system, last.tools, last.key) == ("Be brief.", ["add"], KEY)
@@ -82,12 +84,12 @@ def test_a_bad_call_goes_back_to_the_model(talk, call, told):
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [
-        (Say(""), Outcome(Stop.FINISHED, "")),
-        (Say("\ud83d"), Outcome(Stop.FINISHED, "\ud83d")),
-        (Say("No.", stop="refusal"), Outcome(Stop.REFUSAL, "No.")),
-        (Say("The ans", ONE_CALL.calls, stop="length"), Outcome(Stop.TOKEN_LIMIT, "The ans")),
-        (Fail(400, "prompt is too long: 9 tokens > 8 maximum"), Outcome(Stop.CONTEXT)),
-        (Fail(400, code="context_length_exceeded"), Outcome(Stop.CONTEXT)),
+        (Say(""), TurnEnd("finished", "")),
+        (Say("\ud83d"), TurnEnd("finished", "\ud83d")),
+        (Say("No.", stop="refusal"), TurnEnd("refusal", "No.")),
+        (Say("The ans", ONE_CALL.calls, stop="length"), TurnEnd("token_limit", "The ans")),
+        (Fail(400, "prompt is too long: 9 tokens > 8 maximum"), TurnEnd("context")),
+        (Fail(400, code="context_length_exceeded"), TurnEnd("context")),
     ],
 )
 def test_each_ending_is_named_and_leaves_a_valid_history(talk, reply, outcome):
@@ -99,14 +101,17 @@ def test_each_ending_is_named_and_leaves_a_valid_history(talk, reply, outcome):
 
 def test_the_request_limit(talk):
     chat, server = talk(ONE_CALL)
-    assert chat.send("go", max_requests=3) == Outcome(Stop.TURNS)
+    assert chat.send("go", max_requests=3) == TurnEnd("turns")
     assert len(server.requests) == 3
 
 
 def test_usage_and_thinking(talk):
     chat, server = talk(Say(calls=ONE_CALL.calls, thinking="hmm", cache_read=100, cache_write=20), "3")
     chat.send("go")
-    assert (chat.messages[1].usage, chat.messages[1].reasoning) == (Usage(130, 5, 100, 20), "hmm")
+    assert (chat.messages[1].usage, chat.messages[1].reasoning) == (
+        Usage(input_tokens=130, output_tokens=5, cached_tokens=100, cache_write_tokens=20),
+        "hmm",
+    )
     assert "hmm" in json.dumps(server.requests[1].body)
 
 
@@ -148,7 +153,7 @@ def test_passing_faults_are_retried(talk):
 @pytest.mark.parametrize(
     ("fault", "kind", "tries"),
     [
-        (Fail(500), Unavailable, 4),
+        (Fail(500), ProviderDown, 4),
         (Drop(), Unreachable, 4),
         (Fail(401, f"bad key {KEY}"), KeyRefused, 1),
         (Fail(429, code="insufficient_quota"), KeyRefused, 1),
@@ -171,7 +176,7 @@ def test_a_password_in_the_address_is_a_secret():
 
 def test_a_deadline_cuts_a_request(talk):
     chat, _ = talk(Hang())
-    assert chat.send("go", deadline=Deadline(time.monotonic() + 0.2)) == Outcome(Stop.TIMEOUT)
+    assert chat.send("go", deadline=Deadline(time.monotonic() + 0.2)) == TurnEnd("timeout")
 
 
 @only("openai")
@@ -188,8 +193,8 @@ def test_a_deadline_blames_the_provider_only_if_an_outage_took_most_of_the_time(
         return reply
 
     chat, server = talk(model)
-    with pytest.raises(Unavailable, match="429") if outage > thinking else ExitStack():
-        assert chat.send("go", deadline=runs_out_when(server.hanging)) == Outcome(Stop.TIMEOUT)
+    with pytest.raises(ProviderDown, match="429") if outage > thinking else ExitStack():
+        assert chat.send("go", deadline=runs_out_when(server.hanging)) == TurnEnd("timeout")
 
 
 @pytest.mark.parametrize("reply", [Hang(), Fail(500, retry_after="100")])
@@ -208,14 +213,16 @@ def test_cancelling_cuts_a_request_or_a_backoff(talk, reply):
 
 def test_a_tools_own_failure_is_not_shown_to_the_model(talk):
     broken = Tool("add", "", {"type": "object"}, lambda *_: 1 / 0)
-    chat, server = talk(ONE_CALL, "next", agent=Agent("m", "", [broken]))
+    chat, server = talk(ONE_CALL, "next", agent=LoopAgent("m", "", [broken]))
     with pytest.raises(ZeroDivisionError):
         chat.send("go")
     assert chat.send("again").text == "next"
     assert "Zero" not in json.dumps(server.requests[-1].body)
 
 
-PARENT = Agent("big", "Lead.", subagents={"clerk": Agent("small", "Count.", [ADD], description="Does sums.")})
+PARENT = LoopAgent(
+    "big", "Lead.", subagents={"clerk": LoopAgent("small", "Count.", [ADD], description="Does sums.")}
+)
 DELEGATION = Say(calls=[("Agent", {"subagent_type": "clerk", "prompt": "1+2"})])
 
 
@@ -242,7 +249,7 @@ def test_an_observer_stops_a_subagent_and_its_parent(talk):
             raise OverBudget
 
     chat, server = talk(DELEGATION, ONE_CALL, "later", agent=PARENT, observe=budget)
-    assert chat.send("go") == Outcome(Stop.BUDGET)
+    assert chat.send("go") == TurnEnd("budget")
     assert len(server.requests) == 2
     assert chat.send("again").text == "later"
 

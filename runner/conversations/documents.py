@@ -3,16 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-
-def table_rows(table: Any) -> list[list[Any]]:
-    """Header first and labels in column 0, from rows like that or from column -> row -> value."""
-    if isinstance(table, list) and all(isinstance(row, list) for row in table):
-        return table
-    if not isinstance(table, Mapping) or not all(isinstance(column, Mapping) for column in table.values()):
-        raise ValueError("must be a list of rows, or a mapping from column label to row label to value")
-    labels = dict.fromkeys(label for column in table.values() for label in column)
-    rows = [[label, *(column.get(label) for column in table.values())] for label in labels]
-    return [["", *table], *rows] if table else []
+from runner.agents.tools.builtin import table_rows
 
 
 def render(document: str | Mapping[str, Any]) -> str:

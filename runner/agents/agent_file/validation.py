@@ -1,32 +1,27 @@
-"""Strict models that report every fault at once, each with its field path."""
+"""Validating `agent.yaml` and its cases so that every fault is collected, and all are reported at once."""
 
-import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     ModelWrapValidatorHandler,
     ValidationError,
     ValidationInfo,
     model_validator,
 )
-from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from runner.agents.agent_file.user_code import UserCode
-from runner.bundle.strict import dotted
+from runner.agents.tools.user_code import UserCode
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import read_text
-from runner.common.text import count, mask
+from runner.common.masking import mask
+from runner.common.strict import KeyPath, Problem, all_problems, dotted, nearest_key, refuse
+from runner.common.text import count
 
-Where = tuple[str | int, ...]
-Problem = tuple[Where, str]
 M = TypeVar("M", bound=BaseModel)
 MOST_SHOWN = 100
 
@@ -36,7 +31,7 @@ class ConfigError(InputError):
 
 
 @dataclass
-class Loading:
+class LoadContext:
     """What validators need, and what they have found."""
 
     folder: Path
@@ -61,11 +56,11 @@ class Loading:
                 raise ValueError(str(error)) from None
         return self._texts[name]
 
-    def validate(self, model: type[M], data: object, where: Where = (), label: str = "") -> M | None:
+    def validate(self, model: type[M], data: object, where: KeyPath = (), label: str = "") -> M | None:
         try:
             return model.model_validate(data, context=self)
         except ValidationError as error:
-            self.errors += [label + describe((*where, *inner), cause) for inner, cause in _problems(error)]
+            self.errors += [label + describe((*where, *inner), cause) for inner, cause in all_problems(error)]
             return None
 
     def raise_errors(self, path: Path, secrets: Iterable[str]) -> None:
@@ -76,37 +71,21 @@ class Loading:
             raise ConfigError(mask("\n  ".join(lines), secrets))
 
 
-def loading(info: ValidationInfo) -> Loading:
-    assert isinstance(info.context, Loading)
+def load_context(info: ValidationInfo) -> LoadContext:
+    assert isinstance(info.context, LoadContext)
     return info.context
 
 
-def describe(where: Where, cause: str) -> str:
+def describe(where: KeyPath, cause: str) -> str:
     path = dotted(where)
     if not path:
         return cause
     return f"{path} {cause}" if cause.startswith("has ") else f"{path}: {cause}"
 
 
-def _problems(error: ValidationError) -> Iterator[Problem]:
-    plain = {"missing": "is required", "model_type": "must be a mapping of keys to values"}
-    for item in error.errors(include_url=False, include_input=False):
-        cause = item["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
-        yield item["loc"], plain.get(item["type"], cause.replace(" after validation", ""))
+class Section(BaseModel):
+    """A mapping in the file. It refuses unknown keys, and takes a key with no value as left out."""
 
-
-def refuse(problems: Sequence[Problem]) -> ValidationError:
-    """The exception with which a validator reports several faults, or one further down."""
-    details = [
-        InitErrorDetails(
-            type=PydanticCustomError("config", "{cause}", {"cause": cause}), loc=where, input=None
-        )
-        for where, cause in problems
-    ]
-    return ValidationError.from_exception_data("configuration", details)
-
-
-class Strict(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True)
 
     # Keys of HoloDeck, whose format this is, that name a feature we do not have.
@@ -117,7 +96,7 @@ class Strict(BaseModel):
     checks: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: Loading) -> Iterable[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterable[Problem]:
         """Check the rules that span fields, and rewrite `data` in place. It is not yet validated."""
         return ()
 
@@ -126,9 +105,9 @@ class Strict(BaseModel):
         if key in cls.unsupported:
             return f"'{key}' is not supported. Remove it"
         known = [name for name in cls.model_fields if name not in cls.derived]
-        near = difflib.get_close_matches(key.lower(), known, 1)
+        near = nearest_key(key, known)
         return (
-            f"unknown key. Did you mean '{near[0]}'?"
+            f"unknown key. Did you mean '{near}'?"
             if near
             else f"unknown key. The keys are {', '.join(known)}."
         )
@@ -151,32 +130,17 @@ class Strict(BaseModel):
         problems: list[Problem] = [cls._unknown(key) for key in unknown]
         for key in cls.checks:
             if key in data and data[key] is None:
-                loading(info).warn(f"a test case's '{key}' has no value, which counts as leaving it out")
+                load_context(info).warn(f"a test case's '{key}' has no value, which counts as leaving it out")
         # A key with nothing after it is the same as no key.
         known = {key: value for key, value in data.items() if key not in unknown and value is not None}
-        problems += cls.prepare(known, loading(info))
+        problems += cls.prepare(known, load_context(info))
         try:
             made = handler(known)
         except ValidationError as error:
             explained = {where for where, _ in problems}
-            raise refuse(problems + [item for item in _problems(error) if item[0] not in explained]) from None
+            raise refuse(
+                problems + [item for item in all_problems(error) if item[0] not in explained]
+            ) from None
         if problems:
             raise refuse(problems)
         return made
-
-
-def _not_blank(text: str) -> str:
-    if not text.strip():
-        raise ValueError("must not be blank")
-    return text
-
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number, not true or false")
-    return value
-
-
-Text = Annotated[str, AfterValidator(_not_blank)]
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-Integer = Annotated[int, BeforeValidator(_not_boolean)]

@@ -1,0 +1,59 @@
+"""Replacing secrets with a placeholder, in text, bytes and streams."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote
+
+MASK = "[masked]"
+# Masking a shorter value, such as "1", would garble a log and hide nothing worth hiding.
+SHORTEST_SECRET = 6
+SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.I)
+
+
+def secrets_in(environment: Mapping[str, str]) -> list[str]:
+    """The values of the variables that are named like a secret."""
+    return [value.strip() for name, value in environment.items() if SECRET_NAME.search(name)]
+
+
+def secret_spellings(secrets: Iterable[str]) -> list[str]:
+    """Each secret as it is and as it looks in a URL, longest first."""
+    long_enough = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET]
+    spellings = {*long_enough, *(quote(secret, safe="", errors="replace") for secret in long_enough)}
+    return sorted(spellings, key=len, reverse=True)
+
+
+class Masker:
+    """Masks a set of secrets. Any thread may call `text` and `data`; `feed` serves one stream."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self.spellings = secret_spellings(secrets)
+        self._held = b""
+
+    def text(self, text: str) -> str:
+        for spelling in self.spellings:
+            text = text.replace(spelling, MASK)
+        return text
+
+    def data(self, data: bytes) -> bytes:
+        for spelling in self.spellings:
+            data = data.replace(os.fsencode(spelling), MASK.encode())
+        return data
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Mask a stream's next chunk. Its end is held back until the next, in case a secret spans the two."""
+        if not self.spellings:
+            return chunk
+        data = self.data(self._held + chunk)
+        cut = max(0, len(data) - max(len(os.fsencode(spelling)) for spelling in self.spellings) + 1)
+        self._held = data[cut:]
+        return data[:cut]
+
+    def flush(self) -> bytes:
+        """What `feed` still holds at the end of the stream."""
+        held, self._held = self._held, b""
+        return held
+
+
+def mask(text: str, secrets: Iterable[str]) -> str:
+    return Masker(secrets).text(text)
