@@ -36,6 +36,8 @@ _lock = threading.Lock()
 
 
 class ModelAgent(Agent):
+    """A model with the sandbox's tools, and those of an `agent.yaml` if one is named."""
+
     version = __version__
 
     def __init__(self, spec: AgentSpec) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Assignment:
-    """One step's work."""
+    """What an agent is given for one step: the task, its sandbox and its limits."""
 
     task: "Task"
     step: "Step"
@@ -39,7 +39,7 @@ class Assignment:
     # On the clock of `time.monotonic`.
     deadline: float | None
     cancel: Cancel
-    # Call it after each model reply, with that reply's usage. It may throw `cancel`, and never raises.
+    # Call it after each model reply, with that reply's usage. It may request `cancel`, and never raises.
     spend: Callable[[Usage], None]
 
     def seconds_left(self) -> float | None:
@@ -70,6 +70,8 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an agent's step ended."""
+
     stop: Stop = "finished"
     exit_code: int | None = None
     notes: Sequence[str] = field(default_factory=tuple)
@@ -125,4 +127,4 @@ class Agent(ABC):
 
     @abstractmethod
     def run(self, assignment: Assignment) -> Outcome:
-        """Do the step. Return by the deadline, and raise Cancelled soon after `cancel` is thrown."""
+        """Do the step. Return by the deadline, and raise Cancelled soon after `cancel` is requested."""

@@ -45,7 +45,7 @@ class HeadAndTail:
 
 
 class Shell:
-    """Raises ValueError for what cannot be passed to a program."""
+    """Runs bash in a step's sandbox. Raises ValueError for what cannot be passed to a program."""
 
     def __init__(self, assignment: Assignment, most_output: int) -> None:
         self._assignment, self._most_output = assignment, most_output
@@ -64,7 +64,7 @@ class Shell:
         return CommandResult(ended.code, output.text(), ended.timed_out, ended.out_of_memory)
 
     def check(self) -> None:
-        """Before the agent first acts. Where no command can run, any agent would score 0."""
+        """Raise AgentError if bash does not run in the image, where any agent would score 0."""
         done = self.run(":")
         if done.exit_code and not done.timed_out:
             said = done.output.strip() or f"exit code {done.exit_code}"

@@ -23,7 +23,7 @@ def on_a_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
 
 
 def _plain(kind: Callable[[Any], T], values: Iterable[object] | None) -> list[T] | None:
-    """Training code holds these as arrays or tensors, which are not JSON."""
+    """The values as a list of `kind`. Training code holds them as arrays or tensors, which are not JSON."""
     return None if values is None else list(map(kind, values))
 
 
@@ -54,11 +54,11 @@ class Workbench:
         )
 
     async def read_file(self, path: str) -> str:
-        """Raises OSError if it cannot be read."""
+        """The text of a file. Raises OSError if it cannot be read."""
         return await self._call("read_file", {"path": path}, lambda: self._shell.read(path))
 
     async def write_file(self, path: str, content: str | bytes) -> None:
-        """Raises OSError if it cannot be written."""
+        """Write a file, making its folders. Raises OSError if it cannot be written."""
         data = content.encode() if isinstance(content, str) else content
         arguments = {
             "path": path,

@@ -85,7 +85,7 @@ def check_depth(document: object, source: object) -> None:
 
 
 def write_atomic(path: Path, text: str, *, durable: bool = False) -> None:
-    """Readers see the old file or the whole new one. With `durable`, so does the next boot."""
+    """Write a file so that readers see the old one or the whole new one. `durable` survives a reboot."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
@@ -104,7 +104,7 @@ def write_json(path: Path, document: object, *, durable: bool = False) -> None:
 
 
 def _indented(document: object) -> str:
-    """Python indents JSON ten times more slowly, so it is left only what needs escaping or refusing."""
+    """The document as indented JSON. Python's encoder is ten times slower, so it gets only the odd cases."""
     from pydantic_core import to_json
 
     with suppress(ValueError):

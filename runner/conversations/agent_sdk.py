@@ -67,7 +67,7 @@ class SdkChat:
         self._thread.start()
 
     def send(self, text: str, *, max_requests: int, deadline: Deadline) -> TurnEnd:
-        """The process was given `max_requests` when it started."""
+        """Run one turn. `max_requests` is unused, since the process was given it when it started."""
         turn = _Turn(text)
         turn.done.set_running_or_notify_cancel()
         if self._lost:

@@ -18,7 +18,7 @@ _PERMISSION_MODES: dict[str, Any] = {
 
 
 def build_options(config: LoadedAgent, home: str) -> ClaudeAgentOptions:
-    """`home` is an empty folder for the process's own files, so it neither reads nor changes the user's."""
+    """The SDK's options. `home` is an empty folder for the process's files, to keep it from the user's."""
     claude, own = config.claude, [tool.name for tool in config.tools]
 
     def qualified(names: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ class NoAnswer(ValueError):
 
 
 def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
+    """The whole text if it is a number; else the one after "answer" or "=", in bold, or on its own."""
     if whole := whole_number(text):
         return whole
     if strict:
@@ -35,7 +36,7 @@ def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
 
 
 def _touches_letters(match: re.Match[str]) -> bool:
-    """As in Q4, 2nd and FY_2009. The match takes every digit, so no tail of them is found instead."""
+    """Whether the number is part of a word, as in Q4, 2nd and FY_2009."""
     text = match.string
     before = text[max(0, match.start() - 2) : match.start()].removesuffix("_")[-1:]
     after = text[match.end() : match.end() + 2].removeprefix("_")[:1]

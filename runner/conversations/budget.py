@@ -17,6 +17,8 @@ def cost(model: str, usage: Usage) -> float | None:
 
 @dataclass
 class CaseBudget:
+    """Adds up what one case costs, and ends its turn once that passes `dollars`."""
+
     dollars: float
     # Its price is used for a reply from a model that the list does not have.
     model: str

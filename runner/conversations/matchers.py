@@ -27,7 +27,7 @@ class Matcher:
 
     @classmethod
     def read(cls, written: Any) -> "Matcher":
-        """Raises ValueError with the cause."""
+        """The matcher that a case file writes. Raises ValueError with the cause."""
         kinds = [kind for kind in ("fuzzy", "regex") if isinstance(written, dict) and kind in written]
         if not kinds:
             try:
@@ -70,6 +70,8 @@ class Matcher:
 
 @dataclass(frozen=True)
 class Expectation:
+    """One entry of `expected_tools`. `bare` is whether it was written as a name alone."""
+
     name: str
     args: Mapping[str, Matcher] = field(default_factory=dict)
     count: int = 1
@@ -171,7 +173,7 @@ def _alike(expected: Any, actual: Any) -> bool:
 
 
 def _fuzzy_number(text: str) -> Decimal | None:
-    """In decimal, since as floats two long account numbers would be the same."""
+    """The text as a number, if it is one. A decimal, since two long account numbers can be one float."""
     match = re.fullmatch(
         r"([-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]{1,4})?)(%?)", text.replace(" ", "")
     )

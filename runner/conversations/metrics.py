@@ -24,7 +24,7 @@ class GraderError(Exception):
 
 
 def evaluate(metric: MetricConfig, context: GraderContext, deadline: Deadline) -> tuple[MetricScore, Any]:
-    """The result, and the grader's details."""
+    """Score a reply with one metric. Returns the score and the grader's details."""
     started, error = time.monotonic(), None
     try:
         if metric.type == "code":
@@ -76,14 +76,14 @@ def numeric(metric: MetricConfig, response: str, truth: str) -> GraderResult:
     return GraderResult(0.0, reason=f"expected {truth.strip()}, got {found.text} (outside {setting})")
 
 
-def doubt_about(metric: MetricConfig, truth: str) -> str | None:
+def why_suspect(metric: MetricConfig, truth: str) -> str | None:
     """Why this metric cannot tell right from wrong on this ground truth, if it cannot."""
     if metric.type == "code":
         return None
     if metric.threshold == 0:
         return f"the threshold of '{metric.name}' is 0, so any reply passes"
     if metric.metric == "equality":
-        return _doubt_about_punctuation(truth) if metric.strip_punctuation else None
+        return _why_punctuation_is_suspect(truth) if metric.strip_punctuation else None
     try:
         expected = _expected(metric, truth)
     except NoAnswer:
@@ -94,7 +94,7 @@ def doubt_about(metric: MetricConfig, truth: str) -> str | None:
     return None
 
 
-def _doubt_about_punctuation(truth: str) -> str | None:
+def _why_punctuation_is_suspect(truth: str) -> str | None:
     if not truth.translate(_NO_PUNCTUATION).strip():
         return "strip_punctuation leaves nothing of ground_truth, so an empty reply passes"
     if whole_number(truth):
@@ -163,5 +163,5 @@ def _checked(returned: Any) -> GraderResult:
 
 
 def _is_boolean(value: object) -> bool:
-    """NumPy's comparisons give a boolean of its own."""
+    """Whether it is a boolean, Python's or NumPy's."""
     return type(value).__name__ in ("bool", "bool_")

@@ -42,7 +42,10 @@ class Suite:
 
 
 def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path | None = None) -> Suite:
-    """`flags` are `execution` values from the command line. The `.env` files join `os.environ`."""
+    """Load an agent and its cases.
+
+    `flags` are `execution` values from the command line. The `.env` files join `os.environ`.
+    """
     file = AgentFile(path, testing=True)
     evaluations = file.section(Evaluations, "evaluations")
     execution = _read_execution(file, flags or {})
@@ -63,7 +66,7 @@ def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Collecting while a large file's objects pile up takes much of the time, and frees nothing."""
+    """Pause garbage collection, which is slow and frees nothing while a large file's objects pile up."""
     collecting = gc.isenabled()
     gc.disable()
     try:

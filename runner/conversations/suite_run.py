@@ -31,16 +31,19 @@ BACKOFF = (0.5, 1, 2, 4, 8)
 def run_suite(
     suite: Suite, on_result: Callable[[int, CaseResult], None] = lambda *_: None, cancel: Cancel | None = None
 ) -> SuiteReport:
-    """`on_result` is called on this thread as each case ends. A cancelled run reports the cases that had."""
-    switch, started = cancel or Cancel(), _now()
+    """Run every case.
+
+    `on_result` is called on this thread as each case ends. A cancelled run reports the cases that had.
+    """
+    cancel, started = cancel or Cancel(), _now()
     # A key is also looked for as `repr` and JSON would spell it, which is how reasons quote text.
     masker = Masker(text for secret in suite.config.secrets for text in (secret, repr(secret)[1:-1]))
     results: dict[int, CaseResult] = {}
 
     def run_case(case: Case) -> CaseResult:
-        switch.check()
+        cancel.check()
         began = _now()
-        turns = CaseRun(suite, case, switch).run(open_chat)
+        turns = CaseRun(suite, case, cancel).run(open_chat)
         files = [file.path for turn in case.all_turns for file in turn.files]
         result = roll_up(case.name, turns, files, began, multi_turn=case.turns is not None)
         masked: CaseResult = _masked(result, masker)
@@ -54,7 +57,7 @@ def run_suite(
                     results[futures[future]] = future.result()
                     on_result(futures[future], future.result())
         except BaseException:
-            switch.request("The run broke.")
+            cancel.request("The run broke.")
             raise
     ordered = [results[index] for index in sorted(results)]
     model, scripted = suite.config.model, suite.route == "scripted"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from runner.conversations.cases import Case, MetricConfig, Turn, inherit, metrics_for
-from runner.conversations.metrics import doubt_about
+from runner.conversations.metrics import why_suspect
 
 
 def suspect_checks(defaults: Sequence[MetricConfig], cases: Sequence[Case]) -> list[str]:
@@ -13,11 +13,11 @@ def suspect_checks(defaults: Sequence[MetricConfig], cases: Sequence[Case]) -> l
     counts: Counter[str] = Counter()
     for number, case in enumerate(cases):
         for index, turn in enumerate(case.all_turns):
-            for doubt in (*_about_turn(defaults, case, turn), *_replaced_graders(defaults, case, turn)):
-                first.setdefault(doubt, f"{case.name or f'test_cases[{number}]'}, turn {index}")
-                counts[doubt] += 1
-    more = {doubt: f" and {number - 1:,} more" if number > 1 else "" for doubt, number in counts.items()}
-    return [f"{place}{more[doubt]}: {doubt}" for doubt, place in first.items()]
+            for warning in (*_about_turn(defaults, case, turn), *_replaced_graders(defaults, case, turn)):
+                first.setdefault(warning, f"{case.name or f'test_cases[{number}]'}, turn {index}")
+                counts[warning] += 1
+    more = {warning: f" and {number - 1:,} more" if number > 1 else "" for warning, number in counts.items()}
+    return [f"{place}{more[warning]}: {warning}" for warning, place in first.items()]
 
 
 def _about_turn(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> Iterator[str]:
@@ -29,13 +29,16 @@ def _about_turn(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> Ite
             if metric.type == "standard":
                 yield f"there is no ground_truth, so '{metric.name}' does not run"
     elif metrics := metrics_for(defaults, case, turn):
-        yield from filter(None, (doubt_about(metric, turn.ground_truth) for metric in metrics))
+        yield from filter(None, (why_suspect(metric, turn.ground_truth) for metric in metrics))
     else:
         yield "no metric checks ground_truth, so any reply passes"
 
 
 def _replaced_graders(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> Iterator[str]:
-    """A grader is named after its function, so two modules that each have a `grade` collide."""
+    """Warn where one grader replaces another by chance.
+
+    A grader is named after its function, so two modules that each have a `grade` collide.
+    """
     for inherited, own in (
         (defaults, case.evaluations),
         (inherit(defaults, case.evaluations), turn.evaluations),

@@ -151,7 +151,7 @@ def _parse(document: object) -> _Trial:
 
 
 def _label(name: str, model: str | None, options: object) -> str:
-    """Options tell agents apart. They may hold a secret, so only their hash is shown."""
+    """The agent's name in reports. Its options may hold a secret, so only their hash is shown."""
     label = f"{name} {model}" if model else name
     if not options:
         return label

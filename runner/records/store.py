@@ -55,7 +55,7 @@ def new_trial_folder(job: Path, task: str) -> Path:
 
 
 def write_trial(folder: Path, result: TrialResult) -> None:
-    """`result.json` goes last: a folder without it is a trial that did not finish, whatever else it has."""
+    """Write a trial's files. `result.json` goes last: a folder without it is a trial that did not finish."""
     document = to_harbor.trial_document(result, folder)
     (folder / "config.json").write_text(json.dumps(document["config"], indent=2) + "\n")
     if result.status == "graded":
@@ -97,7 +97,7 @@ def write_plan(job: Path, plan: Plan) -> None:
 
 
 def read_plan(job: Path) -> Plan | None:
-    """None for a job of Harbor's, and for a validation."""
+    """The job's plan. None for a job of Harbor's, and for a validation."""
     if (job / VALIDATION).is_file():
         _refuse_newer(_read_document(job / VALIDATION), job / VALIDATION)
     document = _read_document(job / "config.json")
@@ -138,6 +138,7 @@ def _refuse_newer(fields: object, path: Path) -> None:
 
 
 def set_aside(trial: Path) -> None:
+    """Move a trial's folder to `tries/`, where it no longer counts."""
     tries = trial.parent / TRIES
     tries.mkdir(exist_ok=True)
     target = tries / trial.name

@@ -124,7 +124,10 @@ def _measure(trials: dict[str, list[TrialResult]]) -> dict[str, Measures]:
 
 
 def _metric_keys(trials: Iterable[TrialResult]) -> Zeros:
-    """A verifier may write a key only on success. Averaged where it is present, it would look perfect."""
+    """A 0 for each metric that a task's trials have, to stand in where one lacks it.
+
+    A verifier may write a key only on success. Averaged where it is present, it would look perfect.
+    """
     keys: Zeros = defaultdict(dict)
     for trial in trials:
         keys[trial.task, trial.digest].update(dict.fromkeys(trial.metrics, 0.0))
@@ -151,7 +154,7 @@ def _values(trials: list[TrialResult], keys: Zeros) -> Iterator[tuple[TrialResul
 
 
 def _pass_rates(trials: list[TrialResult]) -> Iterator[tuple[TrialResult, str, str, float]]:
-    """Attempts are at one problem, which is a task on one seed. A pass is a full score."""
+    """pass@k for each task and seed. A pass is a full score."""
     problems: dict[tuple[str, int | None], list[TrialResult]] = defaultdict(list)
     for trial in trials:
         if trial.status == "graded" and trial.score is not None:

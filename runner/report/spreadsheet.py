@@ -70,7 +70,7 @@ def _csv(frame: pd.DataFrame) -> str:
 
 
 def _inert(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """The cell, with an apostrophe before any text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)

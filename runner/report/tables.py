@@ -69,7 +69,7 @@ def _verdict(gap: Difference) -> str:
 
 
 def summary_tables(report: Report) -> list[Table]:
-    """Those that would be empty are left out."""
+    """The report's main tables, less those that would be empty."""
     tables = [
         _scores_table(report),
         baseline_table(report),
@@ -83,7 +83,7 @@ def summary_tables(report: Report) -> list[Table]:
 
 
 def has_metrics(report: Report) -> bool:
-    """A lone key named `reward` is only the score over again."""
+    """Whether there is any metric but `reward`, which is only the score over again."""
     return any(row.metrics.keys() - {"reward"} for row in report.agents)
 
 
@@ -179,7 +179,7 @@ def trouble_table(report: Report) -> Table:
 
 
 def grid(report: Report) -> dict[str, dict[str, TaskSummary]]:
-    """By task, then by agent."""
+    """The task summaries by task, then by agent."""
     cells: dict[str, dict[str, TaskSummary]] = {}
     for cell in report.tasks:
         cells.setdefault(cell.task, {})[cell.agent] = cell

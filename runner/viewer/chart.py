@@ -35,7 +35,7 @@ def score_range(report: Report) -> tuple[float, float]:
 
 
 def cost_chart(report: Report) -> Chart | None:
-    """None unless some agent has both a score and a known cost."""
+    """The chart's points and ticks. None unless some agent has both a score and a known cost."""
     priced = [
         (index, row.score, row.cost_per_trial_usd)
         for index, row in enumerate(report.agents)

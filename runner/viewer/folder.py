@@ -60,7 +60,7 @@ class Folder:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """By name. A folder that cannot be listed has none."""
+    """A folder's entries by name. One that cannot be listed has none."""
     try:
         with os.scandir(folder) as found:
             return sorted(found, key=lambda entry: entry.name)

@@ -58,7 +58,7 @@ def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
 
 
 def standalone_page(report: Report, trials: list[TrialResult]) -> str:
-    """Styles are inside it. It has no script, and no logs or files. Full scores are listed last."""
+    """The page as one file, with styles and no script, logs or files. Full scores are listed last."""
     grid = list(tables.grid(report).items())
     return render(
         "job.html",

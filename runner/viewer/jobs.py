@@ -12,6 +12,7 @@ KEPT = 8
 
 
 def is_plain_job(path: Path) -> bool:
+    """Whether it is a job folder whose own files are not links."""
     return not any(os.path.islink(path / name) for name in ("config.json", "result.json")) and is_job(path)
 
 

@@ -82,7 +82,9 @@ def open_viewer(root: Path, review: Reviewer, host: str, port: int | None) -> Vi
 
 
 def host_allowed(header: str, bound: str, local: bool) -> bool:
-    """A web page can point its own name at this machine and then read the replies, so names are checked.
+    """Whether to answer a request with this Host header.
+
+    A web page can point its own name at this machine and then read the replies, so names are checked.
 
     It cannot do that with an address. The port is not checked, since a tunnel may change it.
     """
@@ -159,4 +161,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A page that follows a job would fill the terminal."""
+        """Log nothing, since a page that follows a job would fill the terminal."""

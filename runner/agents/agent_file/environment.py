@@ -17,6 +17,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 def read_environment(context: LoadContext) -> dict[str, str]:
+    """The process's variables, then those of `.env` beside the file and in the current folder."""
     found = dict(os.environ)
     for path in dict.fromkeys(folder.resolve() / ".env" for folder in (context.folder, Path.cwd())):
         # A folder of that name is usually a virtual environment.

@@ -50,6 +50,8 @@ ALIASED_MODELS = {"sonnet": "claude-sonnet-4-6", "opus": "claude-opus-4-6", "hai
 
 @dataclass(frozen=True)
 class LoadedAgent:
+    """A valid `agent.yaml`, with its tools imported."""
+
     path: Path
     name: str
     model: ModelConfig
@@ -129,7 +131,7 @@ def bare_name(name: str) -> str:
 
 
 def load_agent(path: Path) -> LoadedAgent:
-    """The agent alone: no test case is read and no credential is needed. It imports the tools' files."""
+    """Load the agent and import its tools. No test case is read and no credential is needed."""
     return AgentFile(path).finish()
 
 

@@ -152,7 +152,7 @@ class ClaudeConfig(Section):
 
     @property
     def thinking(self) -> dict[str, Any] | None:
-        """As both the API and the Agent SDK take it."""
+        """The thinking option, as both the API and the Agent SDK take it."""
         if self.extended_thinking and self.extended_thinking.enabled:
             return {"type": "enabled", "budget_tokens": self.extended_thinking.budget_tokens}
         return None

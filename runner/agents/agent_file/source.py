@@ -45,6 +45,7 @@ class ConfigData:
 def read_config_data(
     path: Path, environment: Mapping[str, str], limit: limits.Limit = limits.FILE_BYTES
 ) -> ConfigData:
+    """Read a YAML or JSON file. Unset variables and odd values are listed as problems, not raised."""
     text = read_text(path, limit)
     source = ConfigData()
 

@@ -35,6 +35,8 @@ _next_port = itertools.count(os.getpid() * 101)
 
 
 class InstalledAgent(Agent):
+    """Runs a `Program` in the sandbox, with a gateway between it and its model."""
+
     def __init__(self, program: Program, spec: AgentSpec) -> None:
         self._program, self._spec = program, spec
         self._model = _model_name(program, spec)

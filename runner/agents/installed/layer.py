@@ -19,26 +19,27 @@ _CPUS = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 def with_program(backend: Backend, image: Image, program: Program, version: str, progress: Progress) -> Image:
-    note = _note(backend, image, program, version)
-    built = _noted(backend, note)
+    """The image with the program on top, built the first time that it is asked for."""
+    id_file = _id_file(backend, image, program, version)
+    built = _cached(backend, id_file)
     if built is None:
-        with exclusive(f"agent-{note.name}", lambda: None):
-            built = _noted(backend, note) or _build(backend, image, program, version, progress)
-            note.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(note, built.id)
+        with exclusive(f"agent-{id_file.name}", lambda: None):
+            built = _cached(backend, id_file) or _build(backend, image, program, version, progress)
+            id_file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(id_file, built.id)
     return replace(image, id=built.id)
 
 
-def _note(backend: Backend, image: Image, program: Program, version: str) -> Path:
+def _id_file(backend: Backend, image: Image, program: Program, version: str) -> Path:
     """Where the result's id is kept. A build would find its layer cached too, but only by hashing 300 MB."""
     key = f"{FORMAT} {backend.name} {image.id} {program.name} {version}"
     return paths.home() / "agents" / "images" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def _noted(backend: Backend, note: Path) -> Image | None:
-    """None if it was never built, or has been pruned since."""
+def _cached(backend: Backend, id_file: Path) -> Image | None:
+    """The image whose id is in the file. None if it was never built, or has been pruned since."""
     with suppress(FileNotFoundError, BuildError):
-        return backend.build(ImageSource(reference=note.read_text()), lambda _: None)
+        return backend.build(ImageSource(reference=id_file.read_text()), lambda _: None)
     return None
 
 
@@ -53,7 +54,7 @@ def _build(backend: Backend, image: Image, program: Program, version: str, progr
 
 
 def _platform(backend: Backend, image: Image, program: Program) -> NpmPlatform:
-    """Asked of the image itself, since an engine may be on another machine or emulate one."""
+    """The image's CPU and C library. It is asked, since an engine may be remote or emulate a CPU."""
     output = bytearray()
     # Debian can have musl installed too, so it counts only where glibc is not.
     script = "uname -m; ls /lib/ld-musl-* /lib/ld-linux-aarch64* /lib64/ld-linux* /etc/alpine-release"

@@ -118,7 +118,7 @@ def _published_digest(client: httpx.Client, listing: str, version: str) -> str:
 
 
 def _unpack(package: NpmPackage, file: IO[bytes], folder: Path) -> None:
-    """Plain files only, readable by every user of a sandbox."""
+    """Extract the plain files, and make them readable by every user of a sandbox."""
     top = PurePosixPath("package", package.folder)
     file.seek(0)
     with tarfile.open(fileobj=file, mode="r:gz") as archive:

@@ -1,4 +1,4 @@
-"""What there is to say about a vendor's program in order to run it."""
+"""The description of a vendor's program: where to get it, how to launch it, and which API it speaks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

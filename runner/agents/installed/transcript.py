@@ -19,7 +19,7 @@ class _Speaker:
 
 
 class Transcript:
-    """`names` are those of a request's subagent: see `Program.subagent_names`."""
+    """Writes the gateway's requests and replies to a trajectory, each subagent's to its own."""
 
     def __init__(self, trajectory: TrajectoryWriter, spawn_tools: Sequence[str], *, resumed: bool) -> None:
         self.trajectory = trajectory

@@ -55,7 +55,7 @@ def lookup(document: Any, description: str) -> float | None:
 
 
 def _number(value: Any) -> float:
-    """Models often send "206,588" where a number was asked for."""
+    """The value as a number, even if a model sent text such as "206,588"."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value)
     number = whole_number(str(value))

@@ -19,6 +19,8 @@ DOCUMENT = "document"
 
 
 class FunctionTool:
+    """A user's function, with the JSON Schema of its parameters."""
+
     def __init__(self, name: str, function: Callable[..., Any], description: str | None = None) -> None:
         self.name = name
         self.function = function
@@ -62,7 +64,7 @@ class FunctionTool:
             raise ToolCrashed(describe_exception(error)) from None
 
     def _convert(self, name: str, value: Any) -> Any:
-        """JSON has no dates, enums or classes. What does not convert is the function's to judge."""
+        """An argument as its annotated type, such as a date. One that does not convert is passed as it is."""
         if name not in self._types or isinstance(value, bool):
             return value
         try:
@@ -98,7 +100,7 @@ def _adapter(parameter: inspect.Parameter, function: Callable[..., Any]) -> Type
 
 
 def _simplify(schema: dict[str, Any]) -> dict[str, Any]:
-    """Every integer is a number, and small models do better without the choice."""
+    """Drop `integer` from a choice that has `number`, since small models do better without it."""
     if {"type": "number"} not in schema.get("anyOf", ()):
         return schema
     rest = {key: value for key, value in schema.items() if key != "anyOf"}
@@ -113,7 +115,7 @@ def find_tool(
     file: str | None = None,
     description: str | None = None,
 ) -> FunctionTool:
-    """Raises ValueError with the cause."""
+    """Find a function in `file`, the agent's tool files or the built-in tools. Raises ValueError."""
     function = function or name
     if file is None:
         return FunctionTool(name, _search(code, function), description)

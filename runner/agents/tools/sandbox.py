@@ -47,7 +47,7 @@ Given = TypeVar("Given", bound=ToolArguments)
 
 
 def sandbox_tools(shell: Callable[[], Shell]) -> list[Tool]:
-    """`shell` gives the current step's, since one conversation may span several containers."""
+    """The three tools. `shell` gives the current step's, since a conversation may span containers."""
 
     def bash(given: Bash) -> str:
         done = shell().run(given.command, timeout=given.timeout)

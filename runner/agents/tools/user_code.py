@@ -62,7 +62,7 @@ class UserCode:
         return found
 
     def _import(self, name: str) -> ModuleType:
-        """Two agents loaded into one process may each have a `graders` or `tools` of their own."""
+        """Import a module, first unloading any of the same name that another agent's folder supplied."""
         top = name.partition(".")[0]
         if top in sys.modules and _owners.get(top, self.folder) != self.folder:
             for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == top]:

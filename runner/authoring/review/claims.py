@@ -27,7 +27,9 @@ def traps(subject: Subject) -> Iterator[Finding]:
 
 
 def mean(subject: Subject) -> Iterator[Finding]:
-    """Harbor knows no weights, and gives each step a fixed share, which must hold that step's metrics.
+    """Find steps whose metrics weigh more than Harbor would give them.
+
+    Harbor knows no weights, and gives each step a fixed share, which must hold that step's metrics.
 
     A gate that must be 1 is a constant in every trial that passes it, so any step can carry its weight.
     """
@@ -68,7 +70,10 @@ def metrics(subject: Subject) -> Iterator[Finding]:
 
 
 def thresholds(subject: Subject) -> Iterator[Finding]:
-    """The record's metrics lie from 0 to 1. Other rewards may be any number."""
+    """Find a `min_reward` that cannot be reached.
+
+    The record's metrics lie from 0 to 1. Other rewards may be any number.
+    """
     for index, step in enumerate(subject.task.steps):
         bounded = {"reward", *(metric.name for metric in step.metrics)} if step.metrics else set()
         least = step.min_reward if isinstance(step.min_reward, Mapping) else {"reward": step.min_reward or 0}

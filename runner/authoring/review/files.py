@@ -47,7 +47,7 @@ def solutions(subject: Subject) -> Iterator[Finding]:
 
 
 def helper_scripts(subject: Subject) -> Iterator[Finding]:
-    """The loader checks the scripts that the runner starts. These are the ones that they call."""
+    """Check the encoding of the scripts that others call. The loader checks those that the runner starts."""
     reported = {notice.file for notice in subject.task.warnings}
     sources = [*subject.tests, *subject.solutions, *subject.traps]
     called = {

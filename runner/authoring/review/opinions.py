@@ -70,7 +70,7 @@ def _ask(provider: Provider, model: str, task: Task) -> dict[str, tuple[Any, str
 
 
 def _files(task: Task) -> Iterator[tuple[str, str]]:
-    """The smallest first, so that data cannot crowd out the scripts."""
+    """The task's files as text, the smallest first, so that data cannot crowd out the scripts."""
     found = [
         (entry.stat().st_size, f"{label}{name}", folder / name)
         for label, folder in {"": task.path, **{f"{name}/": path for name, path in task.uses.items()}}.items()

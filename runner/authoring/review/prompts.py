@@ -124,7 +124,10 @@ def _read_by_tests(subject: Subject, step: Step, paths: set[str]) -> dict[str, t
 
 
 def trap_names(subject: Subject) -> Iterator[Finding]:
-    """A trap's name may be an everyday term, so it counts only beside the word "trap"."""
+    """Find prompts that name a trap.
+
+    A trap's name may be an everyday term, so it counts only beside the word "trap".
+    """
     names = [trap.name for trap in subject.task.record.traps]
     for path in filter(None, [*(step.instruction for step in subject.task.steps), subject.task.conventions]):
         text = subject.text(path)

@@ -49,8 +49,8 @@ def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
-def read_source(path: Path) -> TextFile | None:
-    """None for a file that is too big, unreadable or not text."""
+def read_text_file(path: Path) -> TextFile | None:
+    """Read a text file. None for one that is too big, unreadable or not text."""
     try:
         if not path.is_file() or path.stat().st_size > limits.FILE_BYTES.value:
             return None
@@ -69,7 +69,7 @@ class Subject:
 
     def source(self, path: Path) -> TextFile | None:
         if path not in self._sources:
-            self._sources[path] = read_source(path)
+            self._sources[path] = read_text_file(path)
         return self._sources[path]
 
     def text(self, path: Path) -> str:
@@ -123,7 +123,7 @@ class Subject:
 
     @cached_property
     def dockerfiles(self) -> dict[Path, Dockerfile]:
-        """Those that parse. The loader reports the others."""
+        """The Dockerfiles that parse. The loader reports the others."""
         parsed = {}
         for path in filter(None, (environment.dockerfile for environment in self.environments)):
             try:

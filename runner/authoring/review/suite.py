@@ -38,12 +38,12 @@ def outline(subject: Subject) -> Outline:
         path=task.path,
         instruction=subject.name_of(task.steps[0].instruction),
         has_canary=any(_CANARY.search(text) for text in texts),
-        prose=_runs(_CANARY.sub("", "\n".join(texts))),
-        code=_runs("\n".join(code)),
+        prose=_trigrams(_CANARY.sub("", "\n".join(texts))),
+        code=_trigrams("\n".join(code)),
     )
 
 
-def _runs(text: str) -> frozenset[int]:
+def _trigrams(text: str) -> frozenset[int]:
     words = text.lower().split()
     return frozenset(map(hash, zip(words, words[1:], words[2:], strict=False)))
 
@@ -66,7 +66,10 @@ def compare(outlines: Sequence[Outline]) -> Iterator[tuple[Path, Finding]]:
 
 
 def _near_copies(outlines: Sequence[Outline]) -> Iterator[tuple[Outline, Outline]]:
-    """Two sets this alike must share one of their rarest members, so most pairs need no look."""
+    """Each task that is nearly an earlier one, with that one.
+
+    Two sets this alike must share one of their rarest members, so most pairs need no look.
+    """
     frequency = Counter(chain.from_iterable(each.prose for each in outlines))
     repeated = {run for run, times in frequency.items() if times > 1}
     holders: dict[int, list[int]] = defaultdict(list)

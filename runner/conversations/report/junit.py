@@ -41,5 +41,5 @@ def _element(parent: ElementTree.Element | None, tag: str, **attributes: object)
 
 
 def _legal(value: object) -> str:
-    """XML has no way to write most control characters, or these two."""
+    """The value as text, with the characters that XML cannot hold replaced."""
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(value))

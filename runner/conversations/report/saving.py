@@ -23,7 +23,7 @@ def render(report: SuiteReport, form: str) -> str:
 
 
 def check_output(path: Path, sources: Sequence[Path]) -> None:
-    """Find out before the run is paid for. `sources` are the files that it reads."""
+    """Raise if `path` cannot be written or is one of the run's `sources`, before the run is paid for."""
     if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
         raise InputError(f"--output would overwrite {path}, which this run reads. Choose another file.")
     try:

@@ -71,7 +71,7 @@ def _by_name(scored: Iterable[TurnResult | CaseResult]) -> dict[str, list[Metric
 
 
 def _mean(results: list[MetricScore]) -> MetricScore:
-    """The first failure speaks for them all."""
+    """One metric over a case's turns: the mean score, with the verdict of the first failure."""
     shown = next((result for result in results if not result.passed), results[0])
     return shown.model_copy(
         update={

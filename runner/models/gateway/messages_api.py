@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_objection
+from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
 from runner.models.messages import Reply
 from runner.models.providers.replies import anthropic_reply
 
@@ -14,7 +14,7 @@ _LOCAL_TOOL = re.compile(r"custom$|(bash|text_editor|computer|memory)_\d|tool_se
 _STATUSES = {"invalid_request_error": 400, "authentication_error": 401, "api_error": 500}
 
 
-def _objection(body: Json, web: bool) -> str | None:
+def _why_refused(body: Json, web: bool) -> str | None:
     objects = list(objects_in(body, opaque=("input", "input_schema", "input_examples", "schema")))
     if any(found is not body and found.get("model") not in (None, body["model"]) for found in objects):
         return "the agent may use only its own model"
@@ -28,7 +28,7 @@ def _objection(body: Json, web: bool) -> str | None:
         *(key for key in ("mcp_servers", "container") if body.get(key)),
         *("a URL to fetch" for found in objects if found.get("type") == "url"),
     ]
-    return web_objection(remote[0]) if remote else None
+    return web_refusal(remote[0]) if remote else None
 
 
 def _new_inputs(body: Json) -> Sequence[ModelInput]:
@@ -91,7 +91,7 @@ MESSAGES = WireFormat(
     free_paths=("/v1/messages/count_tokens",),
     upstream_path=lambda base, path: base.removesuffix("/v1") + path,
     key_header="x-api-key",
-    objection=_objection,
+    why_refused=_why_refused,
     instructions=lambda body: text_of(body.get("system")),
     new_inputs=_new_inputs,
     reader=_MessagesReader,

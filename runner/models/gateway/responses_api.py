@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Sequence
 
-from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_objection
+from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
 from runner.models.messages import Reply, ToolCall, read_call
 from runner.models.providers.replies import openai_usage
 from runner.records.trial import Stop
@@ -16,7 +16,7 @@ _STORED = ("previous_response_id", "conversation", "prompt", "background")
 _STOPS: dict[str, Stop] = {"max_output_tokens": "token_limit", "content_filter": "refusal"}
 
 
-def _objection(body: Json, web: bool) -> str | None:
+def _why_refused(body: Json, web: bool) -> str | None:
     objects = list(objects_in(body, opaque=("parameters", "schema", "output_schema", "arguments")))
     if any(body.get(key) for key in _STORED) or any(
         found.get("file_id") or found.get("vector_store_ids") or found.get("type") == "item_reference"
@@ -31,7 +31,7 @@ def _objection(body: Json, web: bool) -> str | None:
         *(kind for kind in tools if kind not in _LOCAL_TOOLS),
         *("a URL to fetch" for url in urls if not str(url).startswith("data:")),
     ]
-    return web_objection(remote[0]) if remote else None
+    return web_refusal(remote[0]) if remote else None
 
 
 def _by_model(item: Json) -> bool:
@@ -106,7 +106,7 @@ RESPONSES = WireFormat(
     free_paths=(),
     upstream_path=lambda base, path: base + path.removeprefix("/v1"),
     key_header="authorization",
-    objection=_objection,
+    why_refused=_why_refused,
     instructions=lambda body: text_of(body.get("instructions")),
     new_inputs=_new_inputs,
     reader=_ResponsesReader,

@@ -128,16 +128,16 @@ class Gateway:
             raise _RequestRefused(401, "this is not the trial's token")
         try:
             body = {**json.loads(_read(client)), "model": self._model}
-            objection = self._api.objection(body, step.web)
+            reason = self._api.why_refused(body, step.web)
             instructions, new_inputs = self._api.instructions(body), self._api.new_inputs(body)
             names = self._subagent_names(headers)
             # Written afresh, so that the provider reads what was checked and not, say, a key's second copy.
             content = json.dumps(body, allow_nan=False).encode()
         except MALFORMED:
             raise _RequestRefused(400, "the request is not in the API's format") from None
-        if objection:
-            step.ledger.note(f"The gateway refused a request: {objection}.")
-            raise _RequestRefused(400, objection)
+        if reason:
+            step.ledger.note(f"The gateway refused a request: {reason}.")
+            raise _RequestRefused(400, reason)
         call = UpstreamRequest(
             path, {"beta": "true"} if query == "beta=true" else {}, _for_provider(headers), content
         )
@@ -186,7 +186,7 @@ class Gateway:
             ledger.abort(as_trial_error(failure.error))
 
     def confirm_outage(self, ledger: Ledger, cancel: Cancel) -> None:
-        """For a program that has stopped on a failure: raise, if that was the provider's fault."""
+        """Raise if the failure on which a program stopped was the provider's fault."""
         if ledger.failure is None or not isinstance(ledger.failure.error, ProviderDown):
             return
         failure, upstream = ledger.failure, Upstream(self._api, self._connection, CONFIRM_SECONDS)

@@ -39,12 +39,15 @@ class UpstreamFailure(Exception):
 
 @functools.cache
 def _tls() -> ssl.SSLContext:
-    """Shared, since loading the certificates takes longer than starting a sandbox."""
+    """The one TLS context, since loading the certificates takes longer than starting a sandbox."""
     return httpx.create_ssl_context()
 
 
 class Upstream:
-    """Safe to share among threads. After `close`, calls in progress and new ones raise Cancelled."""
+    """Sends requests to the provider.
+
+    Safe to share among threads. After `close`, calls in progress and new ones raise Cancelled.
+    """
 
     def __init__(self, api: WireFormat, connection: Connection, timeout: float = LONGEST_REQUEST) -> None:
         self._api, self._connection = api, connection

@@ -47,7 +47,7 @@ class WireFormat:
     upstream_path: Callable[[str, str], str]
     key_header: str
     # Why a request may not be sent, given whether the task lets the provider use the web.
-    objection: Callable[[Json, bool], str | None]
+    why_refused: Callable[[Json, bool], str | None]
     instructions: Callable[[Json], str]
     # What a request adds after the model's last reply.
     new_inputs: Callable[[Json], Sequence[ModelInput]]
@@ -73,5 +73,5 @@ def objects_in(value: Any, opaque: Sequence[str]) -> Iterator[Mapping[str, Any]]
             yield from objects_in(item, opaque)
 
 
-def web_objection(what: object) -> str:
+def web_refusal(what: object) -> str:
     return f"the task's network is restricted, so the provider may not act for the agent ({str(what)[:80]})"

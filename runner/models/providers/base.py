@@ -28,7 +28,7 @@ class Request:
 
 
 class Provider(Protocol):
-    """Safe to share among threads."""
+    """Gets a model's reply to a request. Safe to share among threads."""
 
     def complete(self, request: Request, deadline: Deadline) -> Reply: ...
 

@@ -24,7 +24,7 @@ RETRIES = 2
 both = pytest.mark.parametrize("program", [CLAUDE_CODE, CODEX], ids=lambda program: program.name)
 
 
-class Bench:
+class Harness:
     def __init__(self, stack, program, url, web, **spec):
         self.program, self.spent = program, []
         connection = Connection(program.provider, f"{url}/v1", KEY, backoff=(0,) * RETRIES)
@@ -53,10 +53,10 @@ class Bench:
 
 
 @contextmanager
-def bench(program, model, web=False, **spec):
+def harness(program, model, web=False, **spec):
     with ExitStack() as stack:
         server = stack.enter_context((ModelServer if program is CLAUDE_CODE else ResponsesServer)(model))
-        made = Bench(stack, program, server.url, web, **spec)
+        made = Harness(stack, program, server.url, web, **spec)
         made.server = server
         yield made
 
@@ -66,7 +66,7 @@ def test_it_adds_the_key_pins_the_model_and_counts_the_reply(program):
     reply = Say(
         f"echo {KEY}", [("run", {"a": 1})], thinking="hm", input_tokens=7, cache_read=3, output_tokens=2
     )
-    with bench(program, in_order(reply)) as b:
+    with harness(program, in_order(reply)) as b:
         response = b.ask(model="a-dearer-one", headers={"OpenAI-Organization": "other", "Cookie": "c"})
     (asked,) = b.server.requests
     assert (asked.key, asked.body["model"]) == (KEY, "the-model")
@@ -83,7 +83,7 @@ def test_it_adds_the_key_pins_the_model_and_counts_the_reply(program):
 
 @both
 def test_it_forwards_only_inference_with_the_token_while_the_agent_runs(program):
-    with bench(program, in_order("ok")) as b:
+    with harness(program, in_order("ok")) as b:
         path = program.api.path
         for method, target in [("GET", path), ("POST", "/v1/files"), ("POST", f"{path}/batches")]:
             assert b.client.request(method, target, json=b.body()).status_code == 404
@@ -112,7 +112,7 @@ WEB_USES = [
 @pytest.mark.parametrize(("program", "fields"), WEB_USES)
 @pytest.mark.parametrize("web", [False, True])
 def test_the_provider_reaches_the_web_only_for_a_public_task(program, fields, web):
-    with bench(program, in_order("ok"), web=web) as b:
+    with harness(program, in_order("ok"), web=web) as b:
         assert b.ask(**fields).status_code == (200 if web else 400)
     assert len(b.server.requests) == int(web)
     assert any("network is restricted" in note for note in b.ledger.notes) is not web
@@ -128,7 +128,7 @@ def test_the_provider_reaches_the_web_only_for_a_public_task(program, fields, we
     ],
 )
 def test_the_rest_of_the_account_is_closed_even_for_a_public_task(program, fields):
-    with bench(program, in_order("ok"), web=True) as b:
+    with harness(program, in_order("ok"), web=True) as b:
         assert b.ask(**fields).status_code == 400
     assert b.server.requests == []
 
@@ -139,7 +139,7 @@ def test_a_tools_own_schema_and_arguments_are_not_mistaken_for_web_use():
         {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "t", "input": data}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "r"}]},
     ]
-    with bench(CLAUDE_CODE, in_order("ok")) as b:
+    with harness(CLAUDE_CODE, in_order("ok")) as b:
         response = b.ask(messages=history, tools=[{"name": "t", "input_schema": {"properties": data}}])
     assert response.status_code == 200
 
@@ -159,7 +159,7 @@ def test_events_reach_the_program_before_the_reply_is_over():
 
     with ExitStack() as stack:
         server = stack.enter_context(serving(Slow))
-        b = Bench(stack, CLAUDE_CODE, server.url, web=False, max_trial_cost=1)
+        b = Harness(stack, CLAUDE_CODE, server.url, web=False, max_trial_cost=1)
         with b.client.stream("POST", "/v1/messages", json=b.body()) as response:
             for _ in response.iter_lines():
                 seen.set()
@@ -170,7 +170,7 @@ def test_events_reach_the_program_before_the_reply_is_over():
 
 @both
 def test_passing_failures_are_retried_unseen(program):
-    with bench(program, in_order(Fail(429), Drop(), "ok"), max_turns=1) as b:
+    with harness(program, in_order(Fail(429), Drop(), "ok"), max_turns=1) as b:
         assert b.ask().status_code == 200
     assert (b.ledger.error, b.ledger.failure, len(b.spent)) == (None, None, 1)
 
@@ -194,7 +194,7 @@ def test_passing_failures_are_retried_unseen(program):
     ids=repr,
 )
 def test_a_lasting_failure_is_the_providers(program, failure, error):
-    with bench(program, in_order("ok", failure)) as b:
+    with harness(program, in_order("ok", failure)) as b:
         b.ask()
         responses = [b.ask("Again") for _ in range(RETRIES + 1)]
     assert type(b.ledger.error) is error
@@ -208,7 +208,7 @@ def test_a_lasting_failure_is_the_providers(program, failure, error):
     "failure", [Fail(500), Fail(403), Fail(400, "your credit balance is too low")], ids=repr
 )
 def test_a_failure_that_only_one_request_draws_is_not_an_error(program, failure):
-    with bench(program, lambda asked: failure if asked.inputs == ["odd"] else "ok") as b:
+    with harness(program, lambda asked: failure if asked.inputs == ["odd"] else "ok") as b:
         b.ask()
         assert b.ask("odd").status_code == failure.status
     b.gateway.confirm_outage(b.ledger, Cancel())
@@ -221,7 +221,7 @@ def test_a_failure_that_only_one_request_draws_is_not_an_error(program, failure)
 def test_a_program_that_stops_during_a_failure_is_judged_afterwards(lasting):
     event = json.dumps({"type": "error", "error": {"type": "api_error", "message": "oops"}})
     failure = Raw(f"data: {event}\n\n", headers={"Content-Type": "text/event-stream"})
-    with bench(CLAUDE_CODE, in_order("ok", failure, failure if lasting else "ok")) as b:
+    with harness(CLAUDE_CODE, in_order("ok", failure, failure if lasting else "ok")) as b:
         b.ask(), b.ask()
         b.running.close()
         with pytest.raises(ProviderDown, match="oops") if lasting else ExitStack():
@@ -231,8 +231,8 @@ def test_a_program_that_stops_during_a_failure_is_judged_afterwards(lasting):
 
 @both
 @pytest.mark.parametrize(("spec", "limit"), [({"max_turns": 2}, "turns"), ({"max_trial_cost": 30}, "budget")])
-def test_a_limit_closes_the_door(program, spec, limit):
-    with bench(program, in_order("ok"), **spec) as b:
+def test_a_limit_refuses_further_requests(program, spec, limit):
+    with harness(program, in_order("ok"), **spec) as b:
         assert [b.ask().status_code for _ in range(3)] == [200, 200, 400]
     assert (b.ledger.limit, len(b.server.requests)) == (limit, 2)
 
@@ -240,7 +240,7 @@ def test_a_limit_closes_the_door(program, spec, limit):
 @both
 def test_closing_hangs_up_on_a_provider_that_is_still_thinking(program):
     asked = threading.Event()
-    with bench(program, lambda _: asked.set() or Hang()) as b:
+    with harness(program, lambda _: asked.set() or Hang()) as b:
         waiting = threading.Thread(target=b.ask)
         waiting.start()
         assert asked.wait(60)
