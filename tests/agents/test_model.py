@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import runner as api
-from runner.agents import model as model_module
 from runner.bundle.contents import list_files
-from runner.models import providers
+from runner.models import providers as model_module
 from tests.support.bundles import OFFLINE, write_files, write_task
 from tests.support.cli import runner, runner_json
 from tests.support.model_server import KEY, Drop, Fail, Hang, ModelServer, Say, in_order
@@ -35,8 +34,8 @@ def trajectory(folder):
 @pytest.fixture
 def attempt(tmp_path, monkeypatch):
     """Run a scripted model on a trivial task, in process and with no pause between retries."""
-    opened = providers.open_provider
-    monkeypatch.setattr(providers, "open_provider", lambda one: opened(replace(one, backoff=(0, 0, 0))))
+    opened = model_module.open_provider
+    monkeypatch.setattr(model_module, "open_provider", lambda one: opened(replace(one, backoff=(0, 0, 0))))
     monkeypatch.setattr("runner.job.running.LONGEST_BACKOFF", 0)
 
     def run(script, files=None, models=MODELS[0], **options):
@@ -189,7 +188,7 @@ def test_running_out_is_graded_and_says_so(attempt, then, options, stop):
 
 def test_running_out_of_time_is_graded_once_the_model_has_answered(attempt, monkeypatch):
     hanging = threading.Event()
-    monkeypatch.setattr(model_module, "Deadline", lambda *_: runs_out_when(hanging))
+    monkeypatch.setattr("runner.agents.model.Deadline", lambda *_: runs_out_when(hanging))
     trial, _ = attempt(lambda asked: (hanging.set() or Hang()) if asked.results else SOLVE)
     assert (trial.score, trial.steps[0].stop) == (1, "timeout")
     assert trajectory(trial.dir)["extra"]["stop_reason"] == "timeout"

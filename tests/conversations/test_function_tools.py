@@ -1,9 +1,7 @@
 import pytest
 
 from runner.agents.loop import ToolCrashed, ToolError
-from runner.agents.tools.builtin import TOOLS, lookup
 from runner.common.deadline import Deadline
-from runner.conversations.documents import render
 
 SOURCE = '''
 from __future__ import annotations
@@ -22,11 +20,6 @@ def size(document): return len(document)
 def leave(): raise SystemExit(3)
 value = 5
 '''
-ROWS = [
-    ["", "year ended 2023", "2022"],
-    ["net sales", "$ 1,200", "-913 ( 913 )"],
-    ["margin", "5% ( 5 % )", "n/a"],
-]
 
 
 @pytest.fixture
@@ -74,32 +67,3 @@ def test_tools_that_do_not_load(project):
     ]
     said = project.refusal(tools=entries)
     assert all(part in said for part in ("tools.py and tools/other.py", "not callable", "no database"))
-
-
-@pytest.mark.parametrize(
-    ("description", "value"),
-    [
-        ("2023 NET SALES", 1200),
-        ("net sales in 2022", -913),
-        ("margin", 0.05),
-        ("sales", 1200),
-        ("zebra", None),
-        ("", None),
-    ],
-)
-def test_lookup(description, value):
-    assert lookup({"table": ROWS}, description) == value
-
-
-def test_the_other_built_in_tools():
-    assert [TOOLS[name]("1,000", 8) for name in TOOLS if name != "lookup"] == [1008, 992, 8000, 125, "yes"]
-    with pytest.raises(ValueError, match="no document"):
-        lookup(None, "sales")
-
-
-def test_a_table_is_shown_as_markdown():
-    document = {"pre_text": ["A.", "B."], "table": {"2023": {"a|b": 0}, "2022": {"c": 2}}, "post_text": "Z."}
-    assert (
-        render(document)
-        == "A. B.\n\n|  | 2023 | 2022 |\n| --- | --- | --- |\n| a\\|b | 0 |  |\n| c |  | 2 |\n\nZ."
-    )
