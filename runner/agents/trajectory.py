@@ -1,6 +1,5 @@
 """Writing an agent's trajectory as it goes, with secrets masked."""
 
-import json
 import math
 import threading
 import uuid
@@ -187,7 +186,8 @@ class TrajectoryWriter:
             # ATIF wants at least one step.
             if not nested and root._folder is not None and root._steps:
                 root._folder.mkdir(parents=True, exist_ok=True)
-                write_atomic(root._folder / FILE_NAME, json.dumps(root.document(), allow_nan=False) + "\n")
+                text = root._snapshot().model_dump_json(exclude_none=True, warnings=False)
+                write_atomic(root._folder / FILE_NAME, text + "\n")
 
     @property
     def usage(self) -> Usage | None:

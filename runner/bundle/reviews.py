@@ -11,7 +11,7 @@ from runner import __version__
 from runner.bundle.contents import digest_of
 from runner.bundle.task import Task
 from runner.common.errors import InputError
-from runner.common.files import read_json, write_json
+from runner.common.files import read_json, refuse_newer, write_json
 from runner.common.strict import StrictModel, Text, dotted, first_fault
 
 FORMAT = 1
@@ -73,13 +73,9 @@ def read_reviews(task: Task) -> Reviews:
     if not file.exists():
         return Reviews()
     document = read_json(file)
-    version = document.get("format") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(
-            f"{file} has format {version}, and this runner reads up to {FORMAT}. Upgrade runner."
-        )
+    refuse_newer(document, FORMAT, file)
     fix = "Restore the file, or delete it and run: runner validate --record"
-    if version != FORMAT:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{file} has no valid format number. {fix}")
     try:
         return Reviews.model_validate(document)

@@ -112,3 +112,12 @@ def _indented(document: object) -> str:
         if quick.isascii() and b"NaN" not in quick and b"Infinity" not in quick:
             return quick.decode()
     return json.dumps(document, indent=2, allow_nan=False)
+
+
+def refuse_newer(document: object, known: int, source: object) -> None:
+    """Raise InputError if a stored document's `format` is later than the `known` one."""
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > known:
+        raise InputError(
+            f"{source} has format {version}, and this runner reads up to {known}. Upgrade runner."
+        )

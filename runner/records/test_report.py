@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.common.files import read_json
+from runner.common.files import read_json, refuse_newer
 from runner.common.strict import damage
 
 FORMAT = 1
@@ -169,11 +169,7 @@ def load_report(path: Path) -> SuiteReport:
     document = read_json(path, limits.ARTIFACT_BYTES)
     if not is_report(document):
         raise InputError(f"{path} is not a report of `runner test`.")
-    version = document.get("format", FORMAT)
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(
-            f"{path} has format {version}, and this runner reads up to {FORMAT}. Upgrade runner."
-        )
+    refuse_newer(document, FORMAT, path)
     try:
         return SuiteReport.model_validate(document)
     except ValidationError as error:

@@ -73,8 +73,8 @@ class AtifStep(_Atif):
     model_name: Unchecked[str | None] = None
     reasoning_content: str | None = None
     tool_calls: list[AtifCall] | None = None
-    observation: AtifObservation | None = None
     metrics: AtifMetrics | None = None
+    observation: AtifObservation | None = None
     is_copied_context: bool | None = None
 
     @property
@@ -98,7 +98,7 @@ class Trajectory(_Atif):
     trajectory_id: Unchecked[str | None] = None
     agent: dict[str, Any] = {}
     steps: list[AtifStep]
-    final_metrics: Unchecked[dict[str, float] | None] = None
+    final_metrics: Unchecked[dict[str, Any] | None] = None
     subagent_trajectories: list["Trajectory"] | None = None
     extra: Unchecked[dict[str, Any] | None] = None
 
