@@ -32,7 +32,7 @@ def end_process():
 # Imported with the tools. Only the second turn gets a near deadline, so a slow machine cannot fail the rest.
 HURRY = """
 import time
-from runner.conversation.case_run import CaseRun, Deadline
+from runner.conversations.case_run import CaseRun, Deadline
 
 CaseRun._deadline = lambda run: Deadline(time.monotonic() + (4 if len(run._results) == 1 else 300))
 """
