@@ -1,6 +1,5 @@
 """`runner clean`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -23,12 +22,19 @@ def clean(
 
     Live runs, cached images and jobs are spared.
     """
+    from runner.sandbox.backends import PLUGINS
+    from runner.trial.advice import explain
+
     total, failures = 0, []
-    for backend, sweep in (("native", _native), ("docker", _docker)):
+    for backend, plugin in PLUGINS.items():
         try:
-            things = sweep(dry_run)
+            things = plugin.remove_leftovers(dry_run=dry_run)
+        except MachineError as error:
+            # Many machines have a back end that this user never uses.
+            warn(f"{plugin.title} was not cleaned. {explain(error)}")
+            continue
         except RunnerError as error:
-            failures.append(f"{backend}: {error}")
+            failures.append(f"{backend}: {explain(error)}")
             continue
         total += len(things)
         for thing in things:
@@ -37,26 +43,3 @@ def clean(
         note(f"{'Would remove' if dry_run else 'Removed'} {count(total, 'leftover')}.")
     if failures:
         raise RunnerError("\n".join(failures))
-
-
-def _native(dry_run: bool) -> list[str]:
-    if sys.platform != "linux":
-        return []
-    from runner.sandbox.native import leftovers
-
-    return leftovers.clean(dry_run)
-
-
-def _docker(dry_run: bool) -> list[str]:
-    from runner.sandbox.docker.engine.endpoint import find_endpoint
-
-    if find_endpoint().is_missing:
-        return []
-    from runner.sandbox.docker.ownership import leftovers
-
-    try:
-        return leftovers.clean(dry_run)
-    except MachineError as error:
-        # Many machines have an engine that this user never uses.
-        warn(f"Docker was not cleaned. {error}")
-        return []

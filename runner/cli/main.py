@@ -84,7 +84,9 @@ def main() -> None:
     try:
         app(prog_name="runner")
     except RunnerError as error:
-        print(f"error: {printable(error)}", file=sys.stderr)
+        from runner.trial.advice import explain
+
+        print(f"error: {printable(explain(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(Cancelled.exit_code)

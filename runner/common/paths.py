@@ -13,3 +13,8 @@ def bundled() -> Path:
     """The folder with `tasks/`, `verifiers/`, `oracles/` and `docker/`: in the wheel, else the checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "_bundled" if (package / "_bundled").is_dir() else package.parent
+
+
+def docker_config() -> Path:
+    """Where the docker program keeps its contexts, logins and plug-ins."""
+    return Path(os.environ.get("DOCKER_CONFIG") or "~/.docker").expanduser()

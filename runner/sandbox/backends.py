@@ -1,32 +1,34 @@
-"""Choosing a back end. Each is imported only when it is used: the native one needs Linux."""
+"""The table of back ends, and choosing one. A new back end is a `Plugin` and a line here."""
 
 import os
 
-from runner.common.errors import InputError
-from runner.sandbox.protocol import Backend, BackendOptions
+from runner.sandbox.docker.plugin import DockerPlugin
+from runner.sandbox.native.plugin import NativePlugin
+from runner.sandbox.plugin import Plugin
+from runner.sandbox.protocol import Backend, BackendOptions, UnknownBackend
 
-NAMES = ("native", "docker")
+# The default is the last that is usable here, or else the first.
+PLUGINS: dict[str, Plugin] = {
+    "native": NativePlugin(),
+    "docker": DockerPlugin(),
+}
+NAMES = tuple(PLUGINS)
 
 
 def choose_backend(name: str | None = None) -> str:
-    """`name`, else RUNNER_BACKEND, else Docker where an engine answers, else native."""
+    """`name`, else RUNNER_BACKEND, else the default."""
     name = (name or os.environ.get("RUNNER_BACKEND", "")).strip().lower()
-    if name in NAMES:
+    if name in PLUGINS:
         return name
     if name:
-        raise InputError(f"There is no back end {name!r}. Set -e or RUNNER_BACKEND to native or docker.")
-    from runner.sandbox.docker.engine.endpoint import engine_answers
+        raise UnknownBackend(f"There is no back end {name!r}.")
+    return next((name for name in reversed(NAMES) if PLUGINS[name].is_usable()), NAMES[0])
 
-    return "docker" if engine_answers() else "native"
+
+def choose_plugin(name: str | None = None) -> Plugin:
+    return PLUGINS[choose_backend(name)]
 
 
 def open_backend(name: str | None = None, options: BackendOptions | None = None) -> Backend:
     """Raises MachineError, with the fix, where this machine cannot run the back end."""
-    options = options or BackendOptions()
-    if choose_backend(name) == "docker":
-        from runner.sandbox.docker.backend import DockerBackend
-
-        return DockerBackend(options)
-    from runner.sandbox.native.backend import NativeBackend
-
-    return NativeBackend(options)
+    return choose_plugin(name).open(options or BackendOptions())

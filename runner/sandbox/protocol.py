@@ -1,6 +1,7 @@
 """What a back end must do. `tests/sandbox/conformance` holds every back end to it.
 
 A command that exits non-zero is a result. A sandbox that could not run it is an exception.
+An error says what happened, and its type lets the caller add advice in terms of its own options.
 Everything here blocks, and is safe to use from many threads.
 """
 
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal, Protocol
 
-from runner.common.errors import MachineError, RunnerError
+from runner.common.errors import InputError, MachineError, RunnerError
 from runner.sandbox.archive import Member
 
 Progress = Callable[[str], None]
@@ -21,17 +22,59 @@ ConnectionHandler = Callable[[socket.socket], None]
 class SandboxError(RunnerError):
     """The engine or the machine failed. Nobody's score is to blame, and trying again may help."""
 
+    # The disk of a container engine, which removing cached images and leftovers may relieve.
+    engine_disk_full = False
+
 
 class SandboxWrecked(RunnerError):
     """What ran inside made the sandbox unusable: it passed its storage limit, or killed the container."""
 
 
 class StoragePassed(SandboxWrecked):
-    """The one wreck that a full disk cannot have caused."""
+    """The sandbox wrote more than its storage limit, which a full disk cannot have caused."""
 
 
 class BuildError(RunnerError):
     """The image cannot be had. The message has the Dockerfile's line and its last output."""
+
+
+class BuildTimeout(BuildError):
+    """The image, or a compose file's services, were not ready within their `timeout`."""
+
+
+class BuildNeedsDocker(BuildError):
+    """The Dockerfile uses something that only Docker can build."""
+
+
+class ImageUnavailable(BuildError):
+    """A base image is not in the local store, and cannot be pulled."""
+
+    # As the Dockerfile or the caller named it.
+    reference = ""
+
+
+class BadReplacement(InputError):
+    """An entry of `BackendOptions.replace_images` does not name an image."""
+
+
+class UnknownBackend(InputError):
+    """No back end has that name."""
+
+
+class NeedsDocker(MachineError):
+    """The native back end cannot do this, or cannot run on this machine at all."""
+
+
+class NoEngine(MachineError):
+    """No Docker engine answers."""
+
+
+class PrivilegesRefused(MachineError):
+    """A compose file asks for power over the host, and `BackendOptions.allow_privileged` is off."""
+
+
+class BasesShared(InputError):
+    """Base images cannot be pruned, since other programs use them too."""
 
 
 class ComposeUnavailable(MachineError):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from runner.common.errors import InputError
 from runner.sandbox.image.references import parse_reference
 from runner.sandbox.image.stand_in import NAME, covers, folder
-from runner.sandbox.protocol import BuildError, Progress
+from runner.sandbox.protocol import BadReplacement, BuildError, ImageUnavailable, Progress
 
 # After a failed pull, the stand-in serves for this long before the registry is asked again.
 RETRY_SECONDS = 3600
@@ -35,21 +35,19 @@ def choose_base(
     `pull` raises BuildError if the image cannot be had. Call this for cached builds too.
     """
     wanted = _replacement(reference, replace_images)
-    base, failure = None, ""
+    base, failure = None, None
     if wanted != NAME:
         base = local(wanted)
         if base is None:
             base, failure = _try_pull(wanted, pull)
     if base is None and wanted != NAME and not covers(wanted):
-        raise BuildError(
-            f"The image {wanted} is not in the local store, and {failure}\n"
-            f"Load it with `runner image load FILE`, or use another with --replace-image {reference}=TO, "
-            f"where TO is an image or {NAME} (Debian 12 with Python 3.11)."
-        )
+        missing = ImageUnavailable(f"The image {wanted} is not in the local store, and {failure}")
+        missing.reference = reference
+        raise missing from failure
     used = NAME if base is None else wanted
     replaced = {} if used == reference else {reference: used}
     if replaced:
-        cause = f"it is not in the local store, and {failure}" if failure else "--replace-image asks for it."
+        cause = f"it is not in the local store, and {failure}" if failure else "you asked for that."
         progress(f"Using {'the stand-in base' if base is None else used} in place of {reference}: {cause}")
     return stand_in() if base is None else base, replaced
 
@@ -59,28 +57,30 @@ def _replacement(reference: str, replace_images: Mapping[str, str]) -> str:
         try:
             _, replaced = parse_reference(new), parse_reference(old)
         except BuildError as error:
-            raise InputError(f"--replace-image {old}={new}: {error}") from None
+            raise BadReplacement(f"The replacement {old}={new}: {error}") from None
         if replaced == parse_reference(reference):
             return new
     return reference
 
 
-def _try_pull(reference: str, pull: Callable[[str], Base]) -> tuple[Base | None, str]:
+def _try_pull(reference: str, pull: Callable[[str], Base]) -> tuple[Base | None, BuildError | None]:
     """The image, or else why not."""
     policy = os.environ.get("RUNNER_PULL", "").strip().lower()
     if policy not in ("", "missing", "never"):
         raise InputError(f"RUNNER_PULL is {policy!r}. Set it to missing or never.")
     if policy == "never":
-        return None, "RUNNER_PULL=never rules out its registry."
+        return None, BuildError("RUNNER_PULL=never rules out its registry.")
     failed = folder() / f"failed-{hashlib.sha256(reference.encode()).hexdigest()[:16]}"
     if failed.exists() and time.time() - failed.stat().st_mtime < RETRY_SECONDS:
-        return None, "pulling it failed within the last hour."
+        return None, BuildError("pulling it failed within the last hour.")
     try:
-        return pull(reference), ""
+        return pull(reference), None
     except CorruptImage:
         raise
     except BuildError as error:
         if covers(reference):
             folder().mkdir(parents=True, exist_ok=True)
             failed.touch()
-        return None, f"pulling it failed: {error}"
+        failure = BuildError(f"pulling it failed: {error}")
+        failure.__cause__ = error
+        return None, failure

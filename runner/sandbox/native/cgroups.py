@@ -96,7 +96,7 @@ def settings(controller: str, version: int, amount: float) -> dict[str, str]:
     return {"memory.max": size, "memory.swap.max": "0"}
 
 
-class Group:
+class Cgroup:
     """One sandbox's groups. Its commands join them; its init stays out, beyond the reach of the limits."""
 
     def __init__(self) -> None:
@@ -131,9 +131,9 @@ class Cgroups:
             if (claim.folder / next(iter(settings(name, tree.version, 1)))).exists()
         }
 
-    def make(self, amounts: dict[str, float]) -> Group:
+    def make(self, amounts: dict[str, float]) -> Cgroup:
         """A group with those limits among `amounts` that the kernel takes. The rest need a fallback."""
-        group, name = Group(), str(next(self._numbers))
+        group, name = Cgroup(), str(next(self._numbers))
         for tree, claim in list(self._claims.items()):
             wanted = [each for each in tree.controllers if each in amounts and each in self.versions]
             if not wanted:

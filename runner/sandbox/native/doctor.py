@@ -9,15 +9,10 @@ from runner.common import paths
 from runner.common.errors import RunnerError
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.native.store import home_place
-from runner.sandbox.protocol import Command, Image, Resources, SandboxSpec
+from runner.sandbox.plugin import Diagnosis
+from runner.sandbox.protocol import Command, Image, NeedsDocker, Resources, SandboxSpec
 
-# What was examined, whether it works (None: partly), the detail and the fix.
-Finding = tuple[str, bool | None, str, str]
-
-_CGROUP_FIX = (
-    "Give the runner a cgroup of its own: systemd-run --user --scope -p Delegate=yes runner run ... "
-    "Or use Docker: -e docker."
-)
+_CGROUP_FIX = "Give the command a cgroup of its own: systemd-run --user --scope -p Delegate=yes COMMAND."
 _LIMITS = {
     "memory_mb": ("memory limit", "a burst can pass the limit before it is noticed"),
     "cpus": ("CPU limit", "whole CPUs only, and a program can undo it"),
@@ -26,15 +21,19 @@ _LIMITS = {
 _LOW_SPACE = 2 << 30
 
 
-def examine() -> list[Finding]:
+def examine() -> list[Diagnosis]:
     try:
         with closing(Runtime()) as runtime:
             _try_a_sandbox(runtime)
-            working = ("native sandboxes", True, "namespaces, overlay and system call filter work", "")
+            working = Diagnosis("native sandboxes", True, "namespaces, overlay and system call filter work")
             return [working, _users(runtime), _store(runtime), *_limits(runtime)]
     except RunnerError as error:
         cause, _, fix = str(error).partition(". ")
-        return [("native sandboxes", False, cause, fix)]
+        return [
+            Diagnosis(
+                "native sandboxes", False, cause, fix, "docker" if isinstance(error, NeedsDocker) else ""
+            )
+        ]
 
 
 def _try_a_sandbox(runtime: Runtime) -> None:
@@ -44,16 +43,16 @@ def _try_a_sandbox(runtime: Runtime) -> None:
     said = io.BytesIO()
     if sandbox.run(Command(["nothing"], output=said.write, timeout=30)).code != 127:
         cause = said.getvalue().decode(errors="replace").strip()
-        raise RunnerError(f"A command cannot start ({cause}). Use Docker: -e docker.")
+        raise NeedsDocker(f"A command cannot start ({cause}).")
     with sandbox.get("/probe") as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
         tar.getnames()
 
 
-def _users(runtime: Runtime) -> Finding:
+def _users(runtime: Runtime) -> Diagnosis:
     ids = runtime.store.ids
     if ids.mode != "single":
-        return "users in sandboxes", True, f"root inside is id {ids.uid} outside", ""
-    return (
+        return Diagnosis("users in sandboxes", True, f"root inside is id {ids.uid} outside")
+    return Diagnosis(
         "users in sandboxes",
         None,
         "only root, which is you outside; tasks that need a second user are refused",
@@ -62,7 +61,7 @@ def _users(runtime: Runtime) -> Finding:
     )
 
 
-def _store(runtime: Runtime) -> Finding:
+def _store(runtime: Runtime) -> Diagnosis:
     place = runtime.store.place
     free = shutil.disk_usage(place).free
     detail = f"{place}, {free / (1 << 30):.1f} GiB free"
@@ -70,16 +69,18 @@ def _store(runtime: Runtime) -> Finding:
         detail += f"; {paths.home()} cannot hold an overlay, so it keeps layers as tars"
     if free < _LOW_SPACE:
         variable = "RUNNER_HOME" if place == home_place() else "RUNNER_SCRATCH"
-        return "sandbox files", None, detail, f"Free some space, or set {variable} to a larger local disk."
-    return "sandbox files", True, detail, ""
+        return Diagnosis(
+            "sandbox files", None, detail, f"Free some space, or set {variable} to a larger local disk."
+        )
+    return Diagnosis("sandbox files", True, detail)
 
 
-def _limits(runtime: Runtime) -> list[Finding]:
+def _limits(runtime: Runtime) -> list[Diagnosis]:
     means = runtime.abilities.limits
-    findings: list[Finding] = [
-        (what, True, means[key], "")
+    findings = [
+        Diagnosis(what, True, means[key])
         if means[key].startswith("cgroup")
-        else (what, None, f"{means[key]}: {weakness}", _CGROUP_FIX)
+        else Diagnosis(what, None, f"{means[key]}: {weakness}", _CGROUP_FIX, "docker")
         for key, (what, weakness) in _LIMITS.items()
     ]
-    return [*findings, ("storage limit", True, means["storage_mb"], "")]
+    return [*findings, Diagnosis("storage limit", True, means["storage_mb"])]

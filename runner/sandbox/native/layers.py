@@ -16,8 +16,8 @@ from typing import IO
 from runner.common import locks
 from runner.common.errors import MachineError
 from runner.sandbox.native.archives import send_items, tar_blocks, tar_items
-from runner.sandbox.native.launcher.wire import Failure
-from runner.sandbox.native.store import Store, home_place, store_folder, translated
+from runner.sandbox.native.launcher.wire import LauncherError
+from runner.sandbox.native.store import SandboxStore, home_place, store_folder, translated
 from runner.sandbox.overlay import FOLDER, closing
 from runner.sandbox.protocol import BuildError, SandboxError
 
@@ -31,7 +31,7 @@ def _path(name: str) -> str:
 
 
 class Layers:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SandboxStore) -> None:
         self._store = store
         self._keeps_tars = store.place != home_place()
         self._tars = store_folder(home_place(), store.ids) / "tars"
@@ -57,7 +57,7 @@ class Layers:
         if not self._unpacked(name):
             return self._tar(name).stat().st_size if self.has(name) else 0
         with translated(f"measure the layer {name}"):
-            return int(self._store.call_janitor("measure", _path(name)))
+            return int(self._store.call_file_worker("measure", _path(name)))
 
     def add(self, name: str, archive: IO[bytes]) -> None:
         _path(name)
@@ -65,10 +65,10 @@ class Layers:
 
     def _unpack(self, name: str, archive: IO[bytes]) -> str:
         draft = self._store.new_path()
-        with translated(f"store the layer {name}"), self._store.ask_janitor("unpack", draft) as channel:
+        with translated(f"store the layer {name}"), self._store.ask_file_worker("unpack", draft) as channel:
             try:
                 send_items(channel, tar_items(archive, layer=True))
-            except (tarfile.TarError, Failure) as error:
+            except (tarfile.TarError, LauncherError) as error:
                 raise BuildError(f"The layer {name} cannot be unpacked: {error}.") from None
         return draft
 
@@ -76,7 +76,7 @@ class Layers:
         with translated(f"store the layer {name}"):
             if self._keeps_tars and not os.path.isfile(self._tar(name)):
                 self._save_tar(draft, name)
-            self._store.call_janitor("publish", draft, _path(name))
+            self._store.call_file_worker("publish", draft, _path(name))
 
     def _save_tar(self, draft: str, name: str) -> None:
         try:
@@ -84,7 +84,7 @@ class Layers:
             with (
                 tempfile.TemporaryDirectory(prefix=".draft-", dir=self._tars) as folder,
                 open(f"{folder}/layer", "wb") as file,
-                self._store.ask_janitor("pack", draft) as channel,
+                self._store.ask_file_worker("pack", draft) as channel,
             ):
                 file.writelines(tar_blocks(channel.receive_stream(), layer=True))
                 file.flush()
@@ -104,8 +104,8 @@ class Layers:
             ):
                 if not locks.try_lock(fd):
                     raise LayerInUse(f"A running sandbox uses the layer {name}. Try again later.")
-                self._store.call_janitor("move", _path(name), doomed)
-                self._store.call_janitor("remove", doomed)
+                self._store.call_file_worker("move", _path(name), doomed)
+                self._store.call_file_worker("remove", doomed)
         self._tar(name).unlink(missing_ok=True)
 
     def hold(self, names: Sequence[str]) -> None:

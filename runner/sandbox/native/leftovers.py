@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.sandbox.native.cgroups import hierarchies, remove_group
 from runner.sandbox.native.claims import abandoned
 from runner.sandbox.native.ids import IdMap, choose_ids, single_id
-from runner.sandbox.native.store import Store, home_place, places, store_folder, translated
+from runner.sandbox.native.store import SandboxStore, home_place, places, store_folder, translated
 
 # Its writer may be on another machine, so only age tells that a half-written tar is dead.
 _DRAFT_SECONDS = 24 * 3600
@@ -39,9 +39,9 @@ def _cgroups(dry_run: bool) -> Iterator[str]:
 def _run_folders(place: Path, ids: IdMap, dry_run: bool) -> Iterator[str]:
     for folder in abandoned(store_folder(place, ids) / "runs"):
         if not dry_run:
-            # Its files belong to the mapped ids, so only a janitor can delete them.
-            with closing(Store(place, ids)) as store, translated(f"remove {folder}"):
-                store.call_janitor("remove", f"runs/{folder.name}")
+            # Its files belong to the mapped ids, so only a file worker can delete them.
+            with closing(SandboxStore(place, ids)) as store, translated(f"remove {folder}"):
+                store.call_file_worker("remove", f"runs/{folder.name}")
         yield f"folder {folder}"
 
 

@@ -13,18 +13,17 @@ from typing import IO
 
 from runner.common import limits
 from runner.common.cancel import CloseOnce
-from runner.common.errors import MachineError
 from runner.sandbox.archive import Member
-from runner.sandbox.native.cgroups import Cgroups, Group
-from runner.sandbox.native.keepers import Keepers
+from runner.sandbox.native.cgroups import Cgroup, Cgroups
 from runner.sandbox.native.launcher import linux, wire
-from runner.sandbox.native.launcher.wire import Failure
+from runner.sandbox.native.launcher.wire import LauncherError
 from runner.sandbox.native.layers import Layers
 from runner.sandbox.native.sandbox import NativeSandbox, Parts
-from runner.sandbox.native.snapshots import Snapshots, is_snapshot
+from runner.sandbox.native.snapshots import NativeSnapshots, is_snapshot
 from runner.sandbox.native.store import open_store, translated
+from runner.sandbox.native.supervisors import SupervisorPool
 from runner.sandbox.overlay import closing
-from runner.sandbox.protocol import Abilities, Image, SandboxError, SandboxSpec
+from runner.sandbox.protocol import Abilities, Image, NeedsDocker, SandboxError, SandboxSpec
 
 __all__ = ["NativeSandbox", "Runtime"]
 
@@ -46,7 +45,7 @@ class Runtime:
 
     def __init__(self) -> None:
         if sys.platform != "linux" or linux.MACHINE not in linux.MACHINES:
-            raise MachineError("The native back end needs Linux on x86-64 or arm64. Use Docker: -e docker.")
+            raise NeedsDocker("The native back end needs Linux on x86-64 or arm64.")
         self._cgroups = Cgroups()
         try:
             self.store = open_store()
@@ -54,8 +53,8 @@ class Runtime:
             self._cgroups.close()
             raise
         self._layers = Layers(self.store)
-        self._snapshots = Snapshots(self.store)
-        self._keepers = Keepers(self.store)
+        self._snapshots = NativeSnapshots(self.store)
+        self._supervisors = SupervisorPool(self.store)
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._running: set[NativeSandbox] = set()
@@ -121,12 +120,12 @@ class Runtime:
             fds: list[int] = []
             sockets: list[str] = []
             if spec.beside is None:
-                keeper = self._keepers.take(own_network=own_network)
+                supervisor = self._supervisors.take(own_network=own_network)
             else:
                 assert isinstance(spec.beside, NativeSandbox)
-                keeper, namespace, sockets = spec.beside.open_to_neighbour()
+                supervisor, namespace, sockets = spec.beside.share_namespaces()
                 fds.append(afterwards.enter_context(closing(namespace)))
-            on_failure.callback(keeper.close)
+            on_failure.callback(supervisor.close)
             for entrance in group.entrances:
                 fds.append(afterwards.enter_context(closing(os.open(entrance, os.O_WRONLY))))
             plan = {
@@ -140,11 +139,11 @@ class Runtime:
                 "beside": spec.beside is not None,
                 "sockets": sockets,
             }
-            with wire.ask(keeper, "init", plan, fds=fds) as channel:
+            with wire.ask(supervisor, "init", plan, fds=fds) as channel:
                 channel.receive()
                 control, pidfd = channel.take_fds()
             on_failure.pop_all()
-        return Parts(folder, layers, lowers, group, keeper, wire.control_socket(control), pidfd)
+        return Parts(folder, layers, lowers, group, supervisor, wire.control_socket(control), pidfd)
 
     def _remember(self, sandbox: NativeSandbox, spec: SandboxSpec) -> None:
         with self._lock, translated("start a sandbox"):
@@ -155,13 +154,13 @@ class Runtime:
                 self._watcher = threading.Thread(target=self._watch_storage, name="storage", daemon=True)
                 self._watcher.start()
 
-    def _forget(self, sandbox: NativeSandbox, keeper_is_free: bool) -> None:
+    def _forget(self, sandbox: NativeSandbox, supervisor_is_free: bool) -> None:
         with self._lock:
             self._running.discard(sandbox)
-        if keeper_is_free:
-            self._keepers.give_back(sandbox.parts.keeper)
+        if supervisor_is_free:
+            self._supervisors.give_back(sandbox.parts.supervisor)
         else:
-            sandbox.parts.keeper.close()
+            sandbox.parts.supervisor.close()
         self._layers.release(_cached(sandbox.parts.layers))
 
     def _watch_storage(self) -> None:
@@ -169,10 +168,10 @@ class Runtime:
             with self._lock:
                 running = list(self._running)
             for sandbox in running:
-                with suppress(Failure, EOFError, OSError):  # It ended meanwhile.
+                with suppress(LauncherError, EOFError, OSError):  # It ended meanwhile.
                     sandbox.check_storage()
 
-    def _limit(self, spec: SandboxSpec) -> tuple[Group, dict[str, object]]:
+    def _limit(self, spec: SandboxSpec) -> tuple[Cgroup, dict[str, object]]:
         """The sandbox's cgroups, and the limits that are left for its init to enforce."""
         asked = {
             "memory": (spec.resources.memory_mb or 0) * limits.MIB,
@@ -206,7 +205,7 @@ class Runtime:
         with self._lock:
             self._closed.set()
             running = list(self._running)
-        self._keepers.close()
+        self._supervisors.close()
         for sandbox in running:
             sandbox.end()
         self.store.close()
@@ -243,4 +242,4 @@ def _refuse_the_impossible(layers: Sequence[str], spec: SandboxSpec) -> None:
     }
     for what, asked in lacking.items():
         if asked:
-            raise MachineError(f"The native back end cannot {what}. Use Docker: -e docker.")
+            raise NeedsDocker(f"The native back end cannot {what}.")

@@ -17,17 +17,17 @@ from runner.common.errors import RunnerError
 from runner.common.limits import MIB
 from runner.sandbox.archive import Member
 from runner.sandbox.native.archives import BlockReader, member_items, send_items, tar_blocks, tar_items
-from runner.sandbox.native.cgroups import Group
+from runner.sandbox.native.cgroups import Cgroup
 from runner.sandbox.native.commands import NativeTerminal, describe, follow, workdir
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import readable
 from runner.sandbox.native.launcher.transfer import Item
-from runner.sandbox.native.launcher.wire import CHUNK, Channel, Failure
+from runner.sandbox.native.launcher.wire import CHUNK, Channel, LauncherError
 from runner.sandbox.native.layers import Layers
 from runner.sandbox.native.ports import Port
-from runner.sandbox.native.snapshots import Snapshots, is_snapshot
+from runner.sandbox.native.snapshots import NativeSnapshots, is_snapshot
 from runner.sandbox.native.storage import StorageMeter
-from runner.sandbox.native.store import Store
+from runner.sandbox.native.store import SandboxStore
 from runner.sandbox.protocol import (
     Change,
     Command,
@@ -55,8 +55,8 @@ class Parts:
     folder: str
     layers: tuple[str, ...]
     lowers: list[str]
-    group: Group
-    keeper: socket.socket
+    group: Cgroup
+    supervisor: socket.socket
     control: socket.socket
     pidfd: int
 
@@ -66,9 +66,9 @@ class NativeSandbox:
         self,
         spec: SandboxSpec,
         parts: Parts,
-        store: Store,
+        store: SandboxStore,
         layers: Layers,
-        snapshots: Snapshots,
+        snapshots: NativeSnapshots,
         on_end: Callable[["NativeSandbox", bool], None],
     ) -> None:
         self.parts = parts
@@ -79,8 +79,8 @@ class NativeSandbox:
         self._ending = threading.RLock()
         self._stopped = self._files_gone = False
         self._wreck = ""
-        # On the host's network each sandbox needs a new keeper, so the used ones would only pile up.
-        self._frees_keeper = spec.beside is None and spec.network == "none"
+        # On the host's network each sandbox needs a new supervisor, so the used ones would only pile up.
+        self._frees_supervisor = spec.beside is None and spec.network == "none"
         # Once an agent has had the files, trouble with them is its doing, and must not void its score.
         self._agent_was_here = any(map(is_snapshot, parts.layers))
         self._ports: list[Port] = []
@@ -107,7 +107,7 @@ class NativeSandbox:
             try:
                 return wire.ask(self.parts.control, name, *arguments)
             except OSError as error:
-                raise Failure(0, str(error)) from None
+                raise LauncherError(0, str(error)) from None
 
     def _call(self, doing: str, name: str, *arguments: object) -> Any:
         with self._guard(doing), self._ask(name, *arguments) as channel:
@@ -118,19 +118,19 @@ class NativeSandbox:
         """Turn the wire's failures into the protocol's."""
         try:
             yield
-        except (EOFError, Failure) as error:
+        except (EOFError, LauncherError) as error:
             raise self._explain(doing, error) from None
 
-    def _explain(self, doing: str, error: EOFError | Failure) -> RunnerError:
+    def _explain(self, doing: str, error: EOFError | LauncherError) -> RunnerError:
         if self._wreck:
             return StoragePassed(self._wreck)
         if self._stopped:
             return SandboxError(f"Could not {doing}: the sandbox has ended.")
-        if isinstance(error, Failure):
+        if isinstance(error, LauncherError):
             wrecked = self._agent_was_here and error.errno in _FILE_TROUBLE
             return (SandboxWrecked if wrecked else SandboxError)(f"Could not {doing}: {error}.")
-        # Only a sandbox beside another can kill its own init. Its keeper would have outlived that.
-        if self._spec.beside is not None and not readable([self.parts.keeper.fileno()], 0.1):
+        # Only a sandbox beside another can kill its own init. Its supervisor would have outlived that.
+        if self._spec.beside is not None and not readable([self.parts.supervisor.fileno()], 0.1):
             return SandboxWrecked(f"Could not {doing}: a program in the sandbox killed its first process.")
         return SandboxError(f"Could not {doing}: the sandbox was killed from outside.")
 
@@ -179,7 +179,7 @@ class NativeSandbox:
             with self._guard(doing):
                 try:
                     channel.receive()
-                except Failure as error:
+                except LauncherError as error:
                     if error.errno == errno.ENOENT:
                         raise FileNotFoundError(errno.ENOENT, "No such file in the sandbox", path) from None
                     raise
@@ -201,20 +201,20 @@ class NativeSandbox:
     def changes(self) -> Iterator[Change]:
         with self._guard("list the sandbox's changes"):
             if not self._stopped:
-                with self._store.ask_janitor("changes", self._upper, self.parts.lowers) as channel:
+                with self._store.ask_file_worker("changes", self._upper, self.parts.lowers) as channel:
                     yield from (Change(path, kind) for path, kind in channel.receive_stream())
             if self._stopped:  # Its files may have been half deleted.
                 raise EOFError
 
-    def open_to_neighbour(self) -> tuple[socket.socket, int, list[str]]:
-        """What a sandbox beside this one needs: the keeper, the mount namespace and the sockets' paths."""
+    def share_namespaces(self) -> tuple[socket.socket, int, list[str]]:
+        """What a sandbox beside this one needs: the supervisor, the mount namespace and socket paths."""
         with self._guard("start a sandbox beside another"), self._ask("sockets") as channel:
             paths = channel.receive()
             with self._asking:
                 if self._stopped:
                     raise EOFError
-                self._frees_keeper = False
-                return self.parts.keeper.dup(), channel.take_fds()[0], paths
+                self._frees_supervisor = False
+                return self.parts.supervisor.dup(), channel.take_fds()[0], paths
 
     def check_storage(self) -> None:
         """End the sandbox if it is over its limit."""
@@ -222,7 +222,7 @@ class NativeSandbox:
             if self._meter is None or self._stopped or not self._meter.exceeded():
                 return
             reason = f"The sandbox passed its storage limit of {self._spec.resources.storage_mb:,} MB."
-        except Failure as error:
+        except LauncherError as error:
             if error.errno != errno.ENAMETOOLONG:
                 raise
             reason = f"The sandbox's storage cannot be measured: {error}."
@@ -241,7 +241,7 @@ class NativeSandbox:
         try:
             with self._ask("pause") as pause:
                 pause.receive()
-                self._store.call_janitor("copy", self._upper, copy)
+                self._store.call_file_worker("copy", self._upper, copy)
                 pause.send(None)
                 pause.receive()
         except BaseException:
@@ -257,7 +257,7 @@ class NativeSandbox:
             if not self._stop():
                 raise SandboxError("The sandbox's processes could not be ended.")
             layer = self._store.new_path()
-            self._store.call_janitor("take", self._upper, layer)
+            self._store.call_file_worker("take", self._upper, layer)
             self.end()
         return layer
 
@@ -289,7 +289,7 @@ class NativeSandbox:
         for port in self._ports:
             port.close()
         parts.group.remove()
-        self._on_end(self, confirmed and self._frees_keeper)
+        self._on_end(self, confirmed and self._frees_supervisor)
         return confirmed
 
     def _end_processes(self) -> bool:

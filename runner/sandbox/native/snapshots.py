@@ -1,9 +1,9 @@
-"""Snapshots: layers that live in one runner's folder and are never synced or shared."""
+"""NativeSnapshots: layers that live in one runner's folder and are never synced or shared."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from runner.sandbox.native.store import Store
+from runner.sandbox.native.store import SandboxStore
 from runner.sandbox.protocol import Image
 
 
@@ -12,8 +12,8 @@ def is_snapshot(layer: str) -> bool:
     return layer.startswith("runs/")
 
 
-class Snapshots:
-    def __init__(self, store: Store) -> None:
+class NativeSnapshots:
+    def __init__(self, store: SandboxStore) -> None:
         self._store = store
         self._known: dict[str, Sequence[str]] = {}
 

@@ -4,14 +4,14 @@ import os
 import threading
 import time
 
-from runner.sandbox.native.store import Store
+from runner.sandbox.native.store import SandboxStore
 
 # Measuring may take this share of the time, unless the disk is filling fast enough to matter.
 _SHARE = 0.05
 
 
 class StorageMeter:
-    def __init__(self, store: Store, upper: str, limit: int) -> None:
+    def __init__(self, store: SandboxStore, upper: str, limit: int) -> None:
         self._store, self._upper, self._limit = store, upper, limit
         self._lock = threading.Lock()
         self._size = 0
@@ -26,6 +26,6 @@ class StorageMeter:
         with self._lock:
             started, free = time.monotonic(), self._free_space()
             if started >= self._due or self._size + self._free - free > self._limit:
-                self._size, self._free = self._store.call_janitor("measure", self._upper), free
+                self._size, self._free = self._store.call_file_worker("measure", self._upper), free
                 self._due = started + (time.monotonic() - started) / _SHARE
             return self._size > self._limit

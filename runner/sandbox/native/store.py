@@ -26,16 +26,16 @@ from runner.sandbox.native.claims import Claim
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import readable
-from runner.sandbox.native.launcher.wire import Channel, Failure
+from runner.sandbox.native.launcher.wire import Channel, LauncherError
 from runner.sandbox.overlay import closing
-from runner.sandbox.protocol import SandboxError
+from runner.sandbox.protocol import NeedsDocker, SandboxError
 
 FORMAT = 1
 _BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from sandbox.native.launcher.main import main; main()"
 _NAMESPACE_FIX = (
     "It needs Linux 5.14 or later with user namespaces allowed. Check the sysctls user.max_user_namespaces "
     "(above 0), kernel.unprivileged_userns_clone (1) and kernel.apparmor_restrict_unprivileged_userns (0). "
-    "In a container, start that with --privileged. Or use Docker: -e docker."
+    "In a container, start that with --privileged."
 )
 
 
@@ -60,7 +60,7 @@ def store_folder(place: Path, ids: IdMap) -> Path:
     return place / f"v{FORMAT}-{ids.key}"
 
 
-def open_store() -> "Store":
+def open_store() -> "SandboxStore":
     ids = choose_ids()
     try:
         return _first_suitable(ids)
@@ -68,16 +68,16 @@ def open_store() -> "Store":
         return _first_suitable(single_id())
 
 
-def _first_suitable(ids: IdMap) -> "Store":
+def _first_suitable(ids: IdMap) -> "SandboxStore":
     if ids.mode == "single" and is_host_root():
-        raise MachineError(
+        raise NeedsDocker(
             "Root in a sandbox would be this machine's root, since no spare range of ids is available. "
-            "Run as an ordinary user, or use Docker: -e docker."
+            "Run as an ordinary user."
         )
     reasons = []
     for place in places():
         try:
-            return Store(place, ids)
+            return SandboxStore(place, ids)
         except Unsuitable as error:
             reasons.append(f"{place.parent} ({error})")
     raise MachineError(
@@ -90,13 +90,13 @@ def _first_suitable(ids: IdMap) -> "Store":
 def translated(doing: str) -> Iterator[None]:
     try:
         yield
-    except Failure as error:
+    except LauncherError as error:
         raise SandboxError(f"Could not {doing}: {error}.") from None
     except EOFError:
         raise SandboxError(f"Could not {doing}: the sandbox launcher has ended.") from None
 
 
-class Store:
+class SandboxStore:
     def __init__(self, place: Path, ids: IdMap) -> None:
         self.place, self.ids = place, ids
         self.folder = store_folder(place, ids)
@@ -113,10 +113,10 @@ class Store:
             raise Unsuitable(error.strerror) from None
         self.run_folder = f"runs/{self._claim.folder.name}"
         self._process: subprocess.Popen[bytes] | None = None
-        self._janitor, janitor_end = wire.control_pair()
+        self._file_worker, file_worker_end = wire.control_pair()
         self._launcher, launcher_end = wire.control_pair()
         try:
-            self._start(janitor_end, launcher_end)
+            self._start(file_worker_end, launcher_end)
         except BaseException:
             self.close()
             raise
@@ -132,20 +132,20 @@ class Store:
             folder.mkdir(exist_ok=True)
             folder.chmod(0o777)
 
-    def _start(self, janitor_end: socket.socket, launcher_end: socket.socket) -> None:
+    def _start(self, file_worker_end: socket.socket, launcher_end: socket.socket) -> None:
         ours, theirs = socket.socketpair()
         with Channel(ours) as channel:
             try:
-                with theirs, janitor_end, launcher_end:
-                    pid = self._spawn([theirs.fileno(), janitor_end.fileno(), launcher_end.fileno()])
+                with theirs, file_worker_end, launcher_end:
+                    pid = self._spawn([theirs.fileno(), file_worker_end.fileno(), launcher_end.fileno()])
                 preload.use_the_wait()  # Its interpreter takes some 30 ms to start.
                 channel.receive()
                 self.ids.apply(pid)
                 channel.send(None)
                 problem = channel.receive()
-            except (Failure, EOFError, OSError) as error:
+            except (LauncherError, EOFError, OSError) as error:
                 cause = str(error) or "its launcher ended at once"
-                raise MachineError(f"The native back end cannot start ({cause}). {_NAMESPACE_FIX}") from None
+                raise NeedsDocker(f"The native back end cannot start ({cause}). {_NAMESPACE_FIX}") from None
         if problem:
             raise Unsuitable(problem)
 
@@ -175,19 +175,19 @@ class Store:
                 raise EOFError
             return wire.ask(control, name, *arguments)
 
-    def ask_for_keeper(self) -> Channel:
-        return self._ask(self._launcher, "keeper")
+    def ask_for_supervisor(self) -> Channel:
+        return self._ask(self._launcher, "supervisor")
 
-    def ask_janitor(self, name: str, *arguments: object) -> Channel:
-        return self._ask(self._janitor, name, *arguments)
+    def ask_file_worker(self, name: str, *arguments: object) -> Channel:
+        return self._ask(self._file_worker, name, *arguments)
 
-    def call_janitor(self, name: str, *arguments: object) -> Any:
-        with self.ask_janitor(name, *arguments) as channel:
+    def call_file_worker(self, name: str, *arguments: object) -> Any:
+        with self.ask_file_worker(name, *arguments) as channel:
             return channel.receive()
 
     def remove_later(self, path: str) -> None:
         with suppress(EOFError, OSError):
-            self.ask_janitor("remove", path).close()
+            self.ask_file_worker("remove", path).close()
 
     def close(self) -> None:
         """End every sandbox, and wait until this run's folder has gone."""
@@ -195,7 +195,7 @@ class Store:
             if self._closed:
                 return
             self._closed = True
-            for control in (self._janitor, self._launcher):
+            for control in (self._file_worker, self._launcher):
                 control.shutdown(socket.SHUT_RDWR)
                 control.close()
         if self._process:

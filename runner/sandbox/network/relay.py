@@ -32,7 +32,7 @@ def proxy_env(direct_hosts: Iterable[str] = ()) -> dict[str, str]:
     return {**lower, **{name.upper(): value for name, value in lower.items()}, "NODE_USE_ENV_PROXY": "1"}
 
 
-class _Refusal(Exception):
+class _ErrorReply(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -93,8 +93,8 @@ class Relay:
                 for request in client.requests():
                     self._serve(client, request)
             except h11.RemoteProtocolError:
-                _refuse(client, _Refusal(400, "could not read the request as HTTP"))
-            except _Refusal as refusal:
+                _refuse(client, _ErrorReply(400, "could not read the request as HTTP"))
+            except _ErrorReply as refusal:
                 self._note(str(refusal))
                 _refuse(client, refusal)
 
@@ -124,11 +124,11 @@ class Relay:
             if client.state.our_state is not h11.SEND_RESPONSE:
                 raise ConnectionError from error
             cause = getattr(error, "strerror", None) or error
-            raise _Refusal(502, f"could not reach {target}: {cause}") from None
+            raise _ErrorReply(502, f"could not reach {target}: {cause}") from None
 
     def _check(self, target: _Target, address: Address | None) -> None:
         if cause := self._policy.refusal(target.host, address):
-            raise _Refusal(403, f"refused {target}: {cause}")
+            raise _ErrorReply(403, f"refused {target}: {cause}")
 
     def _dial(self, target: _Target) -> tuple[socket.socket, Address | None]:
         """Connect to the very address that was checked: a second look-up might answer differently."""
@@ -138,7 +138,7 @@ class Relay:
             try:
                 self._check(target, address)
                 return _connect(str(address), target.port), address
-            except (OSError, _Refusal) as error:
+            except (OSError, _ErrorReply) as error:
                 failure = error
         raise failure
 
@@ -165,10 +165,10 @@ def _target_of(request: h11.Request) -> _Target:
         if url.scheme == "http":
             rest = text[len(f"http://{url.netloc}") :]
             return _Target(canonical(url.hostname or ""), url.port or 80, "/" + rest.removeprefix("/"))
-    raise _Refusal(400, "refused a request that names no host: this proxy takes http:// URLs and CONNECT")
+    raise _ErrorReply(400, "refused a request that names no host: this proxy takes http:// URLs and CONNECT")
 
 
-def _refuse(client: Peer, refusal: _Refusal) -> None:
+def _refuse(client: Peer, refusal: _ErrorReply) -> None:
     # The cause is in the status line too, since that is all that most programs show of a failed CONNECT.
     message = " ".join(f"runner's relay {refusal}".split()).encode("ascii", "replace")
     headers = [(b"Content-Type", b"text/plain"), (b"Connection", b"close")]

@@ -11,6 +11,7 @@ import pytest
 
 from runner.sandbox.docker.images import store
 from runner.sandbox.protocol import BuildError, SandboxError
+from tests.support.advice import raises_advised
 from tests.support.engines import TINY, opened, switchboard, tiny_image
 from tests.support.images import build, fresh_name, output, source
 from tests.support.needs import missing
@@ -135,7 +136,7 @@ def test_a_build_is_stopped_at_its_deadline_and_by_close(docker, tiny, tmp_path,
     def building():
         return word in json.dumps(docker.engine.call("GET", "/containers/json", "list", params={"all": 1}))
 
-    with pytest.raises(BuildError, match=r"timed out after 2 s.*build_timeout_sec"):
+    with raises_advised(BuildError, match=r"timed out after 2 s.*build_timeout_sec"):
         docker.build(replace(wanted, timeout=2), print)
     eventually(lambda: not building())
     with ThreadPoolExecutor() as pool, opened() as backend:

@@ -9,6 +9,7 @@ from runner.common.errors import InputError, MachineError
 from runner.sandbox.docker.compose.project import check, main_source
 from runner.sandbox.docker.engine.programs import compose_program
 from runner.sandbox.protocol import BackendOptions
+from tests.support.advice import raises_advised
 from tests.support.bundles import write_files
 from tests.support.needs import missing
 
@@ -58,7 +59,7 @@ def side(**settings):
     ],
 )
 def test_a_hold_on_the_host_needs_the_flag(saved, model, named):
-    with pytest.raises(MachineError, match=f"{re.escape(named)}.*--allow-privileged"):
+    with raises_advised(MachineError, match=f"{re.escape(named)}.*--allow-privileged"):
         check(saved(model), {"YES": "true"}, BackendOptions())
     check(saved(model), {"YES": "true"}, BackendOptions(allow_privileged=True))
 

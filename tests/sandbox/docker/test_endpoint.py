@@ -12,8 +12,10 @@ import pytest
 
 from runner.common.errors import MachineError
 from runner.sandbox.docker.doctor import examine
-from runner.sandbox.docker.engine.endpoint import engine_answers, find_endpoint
+from runner.sandbox.docker.engine.endpoint import find_endpoint
+from runner.sandbox.docker.plugin import DockerPlugin
 from runner.sandbox.protocol import SandboxSpec
+from tests.support.advice import raises_advised
 from tests.support.bundles import write_files
 from tests.support.engines import need_root_and, opened, short_folder, switchboard
 from tests.support.sandboxes import sh
@@ -41,12 +43,12 @@ def test_a_missing_context_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_CONTEXT", "gone")
     with pytest.raises(MachineError, match="context 'gone' is missing"):
         find_endpoint()
-    assert not engine_answers()
+    assert not DockerPlugin().is_usable()
 
 
 def test_with_no_socket_the_sdk_is_not_imported(tmp_path):
-    source = "import sys, runner.sandbox.docker.engine.endpoint as e; "
-    source += "print(e.engine_answers(), 'docker' in sys.modules)"
+    source = "import sys, runner.sandbox.backends as b; "
+    source += "print(b.PLUGINS['docker'].is_usable(), 'docker' in sys.modules)"
     env = {**os.environ, "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     assert subprocess.check_output([sys.executable, "-c", source], env=env, text=True) == "False False\n"
 
@@ -69,10 +71,10 @@ def test_an_engine_that_does_not_answer_is_named_with_the_fix(monkeypatch, state
             listener.listen()
         monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/docker.sock")
         monkeypatch.setenv("RUNNER_MAX_ENGINE_SECONDS", "1")
-        with pytest.raises(MachineError, match=f"{folder}/docker.sock.*{cause}.*-e native"):
+        with raises_advised(MachineError, match=f"{folder}/docker.sock.*{cause}.*-e native"):
             opened()
-        ((what, ok, _, fix),) = examine()
-        assert (what, ok, "-e native" in fix) == ("engine", False, True)
+        ((what, ok, _, _, alternative),) = examine()
+        assert (what, ok, alternative) == ("engine", False, "native")
 
 
 def test_a_malformed_address_is_named(monkeypatch):
@@ -82,8 +84,8 @@ def test_a_malformed_address_is_named(monkeypatch):
 
 
 def test_the_doctor_describes_a_real_engine(docker):
-    assert engine_answers()
-    rows = {what: (ok, detail) for what, ok, detail, _ in examine()}
+    assert DockerPlugin().is_usable()
+    rows = {what: (ok, detail) for what, ok, detail, *_ in examine()}
     assert rows["engine"][0] and docker.engine.version["Version"] in rows["engine"][1]
     assert rows["compose"][0] == docker.abilities.compose
 

@@ -11,6 +11,7 @@ from runner.common.errors import InputError, MachineError
 from runner.sandbox.archive import Member
 from runner.sandbox.docker.images import store
 from runner.sandbox.protocol import BuildError, ImageSource, Resources, SandboxError, SandboxSpec
+from tests.support.advice import raises_advised
 from tests.support.engines import (
     TINY,
     broken_runtime,
@@ -40,10 +41,10 @@ def own_engine(folder, monkeypatch, tmp_path):
 
 def test_a_full_disk_is_the_machines_fault_and_leaves_nothing(tmp_path):
     with opened() as backend:
-        with pytest.raises(SandboxError, match="disk is full"):
+        with raises_advised(SandboxError, match="disk is full"):
             build(backend, tmp_path / "a", f"FROM {TINY}\nRUN dd if=/dev/zero of=/big bs=1M count=50\n")
         sandbox = backend.start(SandboxSpec(backend.build(ImageSource(TINY), print)))
-        with pytest.raises(SandboxError, match="disk is full"):
+        with raises_advised(SandboxError, match="disk is full"):
             sandbox.put([Member("/big", bytes(50 << 20))])
     with opened() as other:
         assert things_of(other.engine, owner_of(backend)) == []
@@ -53,7 +54,7 @@ def test_a_full_disk_is_the_machines_fault_and_leaves_nothing(tmp_path):
 def test_a_command_that_meets_a_full_disk_gets_no_score():
     with opened() as backend:
         sandbox = backend.start(SandboxSpec(backend.build(ImageSource(TINY), print)))
-        with pytest.raises(SandboxError, match="disk is full"):
+        with raises_advised(SandboxError, match="disk is full"):
             run(sandbox, ["sh", "-c", "head -c 50000000 /dev/zero >/big"])
             sandbox.snapshot(keep_running=False)
 
@@ -117,7 +118,7 @@ def test_pulling_from_a_registry(folder, tmp_path, monkeypatch):
             eventually(lambda: subprocess.run(["docker", "push", name]).returncode == 0)
             subprocess.run(["docker", "rmi", "--force", image.id], check=True)
 
-            with pytest.raises(BuildError, match=r"(?s)task:2.*manifest unknown.*--replace-image"):
+            with raises_advised(BuildError, match=r"(?s)task:2.*manifest unknown.*--replace-image"):
                 backend.build(ImageSource("127.0.0.1:5000/task:2"), print)
             assert output(backend, backend.build(ImageSource(name), print), "cat /word") == "pulled\n"
         subprocess.run(["docker", "rmi", name], check=True)

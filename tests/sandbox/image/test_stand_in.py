@@ -10,6 +10,7 @@ from runner.sandbox.image import stand_in
 from runner.sandbox.image.bases import CorruptImage, choose_base
 from runner.sandbox.image.references import parse_reference
 from runner.sandbox.protocol import BuildError
+from tests.support.advice import raises_advised
 from tests.support.bundles import BASE, write_task
 from tests.support.images import build, output
 from tests.support.ordinary_user import OrdinaryUser
@@ -88,7 +89,7 @@ class TestChoice:
             self.choose(BASE)
 
     def test_another_base_is_an_error_with_the_fix(self):
-        with pytest.raises(BuildError, match=r"(?s)no route.*--replace-image ubuntu:24.04=TO"):
+        with raises_advised(BuildError, match=r"(?s)no route.*--replace-image ubuntu:24.04=TO"):
             self.choose("ubuntu:24.04")
 
     def test_a_damaged_image_is_not_covered_up(self):
@@ -96,7 +97,7 @@ class TestChoice:
             self.choose(BASE, failure=CorruptImage)
 
     def test_a_bad_replacement_is_bad_usage(self):
-        with pytest.raises(InputError, match="--replace-image a=: '' is not an image's name"):
+        with raises_advised(InputError, match="a=: '' is not an image's name.*--replace-image"):
             self.choose(BASE, replace={"a": ""})
 
     def test_replacing_under_any_spelling(self):

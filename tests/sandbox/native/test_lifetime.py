@@ -59,7 +59,7 @@ def test_clean_removes_what_a_dead_runner_left_and_spares_a_live_one(tmp_path, m
     monkeypatch.setenv("RUNNER_HOME", str(tmp_path))
     with live_runner() as (_, live), live_runner() as (doomed, (dead, *cgroups)):
         family = descendants(doomed.pid)
-        for pid in (family[0], doomed.pid):  # The janitor first, as a power cut would.
+        for pid in (family[0], doomed.pid):  # The file worker first, as a power cut would.
             os.kill(pid, signal.SIGKILL)
         doomed.wait()
         eventually(lambda: not set(family) & set(processes()))
@@ -107,9 +107,9 @@ def test_trials_leave_nothing_behind(native, image):
     def held():
         ours = [pid for pid in descendants(os.getpid()) if pid not in others]
         files = os.listdir(runtime.store.folder / runtime.store.run_folder)
-        janitor = runtime.store._process.pid
+        file_worker = runtime.store._process.pid
         open_files = [
-            len(os.listdir(f"/proc/{pid}/fd")) for pid in ("self", janitor, descendants(janitor)[0])
+            len(os.listdir(f"/proc/{pid}/fd")) for pid in ("self", file_worker, descendants(file_worker)[0])
         ]
         return *open_files, threading.active_count(), len(ours), len(files)
 

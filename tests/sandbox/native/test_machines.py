@@ -66,7 +66,7 @@ def test_a_home_that_cannot_hold_an_overlay_still_keeps_the_layers(overlay_home,
 
 def test_with_no_usable_folder_the_fix_is_named(overlay_home, tmp_path):
     places = {"RUNNER_HOME": overlay_home, "RUNNER_SCRATCH": overlay_home / "too"}
-    ((_, ok, detail, fix),) = json.loads(python_on_host(ON_AN_OVERLAY + EXAMINE, tmp_path, **places)[0])
+    ((_, ok, detail, fix, _),) = json.loads(python_on_host(ON_AN_OVERLAY + EXAMINE, tmp_path, **places)[0])
     assert (ok, "No folder can hold" in detail, "RUNNER_SCRATCH" in fix) == (False, True, True)
 
 
@@ -78,7 +78,7 @@ linux.prctl(38, 1)  # no_new_privs, so that any user may load the filter
 confine.CAPABILITIES = -1
 confine.filter_calls(confine.build_filter(fake_chown=False))
 """
-    ((_, ok, detail, fix),) = json.loads(python_on_host(forbid + EXAMINE, RUNNER_HOME=tmp_path)[0])
+    ((_, ok, detail, fix, _),) = json.loads(python_on_host(forbid + EXAMINE, RUNNER_HOME=tmp_path)[0])
     assert (ok, "making namespaces" in detail, "max_user_namespaces" in fix) == (False, True, True)
     assert list(tmp_path.glob("native/*/runs/*")) == []
 
@@ -86,7 +86,7 @@ confine.filter_calls(confine.build_filter(fake_chown=False))
 def test_the_doctor_passes_this_machine():
     findings = examine()
     assert findings[0][:2] == ("native sandboxes", True)
-    assert all(fix for _, ok, _, fix in findings if ok is not True)
+    assert all(fix for _, ok, _, fix, _ in findings if ok is not True)
 
 
 def test_hierarchies_are_found_from_the_mount_table(tmp_path):

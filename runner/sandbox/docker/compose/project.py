@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.common.errors import InputError, MachineError
+from runner.common.errors import InputError
 from runner.common.text import mask
 from runner.sandbox import archive
 from runner.sandbox.docker.compose import edits
@@ -38,9 +38,11 @@ from runner.sandbox.docker.ownership.leftovers import owned, remove_all
 from runner.sandbox.protocol import (
     BackendOptions,
     BuildError,
+    BuildTimeout,
     Compose,
     Image,
     ImageSource,
+    PrivilegesRefused,
     Resources,
     SandboxError,
 )
@@ -68,10 +70,7 @@ def _accepted(
 ) -> Model:
     model = read_model(file, variables, resources)
     if not options.allow_privileged and (asked := list(privileges(file, model))):
-        raise MachineError(
-            f"{file} asks for a hold on this machine ({'; '.join(asked)}). "
-            "If you trust the task with that, pass --allow-privileged."
-        )
+        raise PrivilegesRefused(f"{file} asks for a hold on this machine ({'; '.join(asked)}).")
     check_logs(file, model)
     for name, service in model["services"].items():
         source = image_source(file, name, service, 0)
@@ -181,19 +180,20 @@ class ComposeProject:
         try:
             code, _, errors = run_program(argv, self._env(str(path.parent)), deadline, self._sandbox.check)
         except TimeoutError:
-            raise BuildError(
+            late = BuildTimeout(
                 f"{file}: the services were not ready within {self._compose.timeout:g} s. "
-                f"Fix their health checks, or raise build_timeout_sec.{self._last_words()}"
-            ) from None
+                "Their health checks may be wrong."
+            )
+            raise BuildError(f"{late}{self._last_logs()}") from late
         if code:
             cause = mask(
                 (errors.strip().splitlines() or [f"exit {code}"])[-1], self._compose.variables.values()
             )
             if any(words in cause.lower() for words in _SHORTAGES):
                 raise Refused(f"start {file}", 500, cause)
-            raise BuildError(f"{file}: the services did not start: {cause}{self._last_words()}")
+            raise BuildError(f"{file}: the services did not start: {cause}{self._last_logs()}")
 
-    def _last_words(self) -> str:
+    def _last_logs(self) -> str:
         """What the services in trouble printed. Raises SandboxError if the trouble is the engine's."""
         lines = []
         for found in self._containers():

@@ -21,7 +21,7 @@ from runner.common.errors import MachineError
 from runner.sandbox.docker.engine.endpoint import Endpoint, find_endpoint
 from runner.sandbox.docker.engine.ssh import SshTunnel
 from runner.sandbox.docker.engine.stream import CHUNK, Stream, shut_down
-from runner.sandbox.protocol import SandboxError
+from runner.sandbox.protocol import NoEngine, SandboxError
 
 ENGINE_SECONDS = limits.Limit("RUNNER_MAX_ENGINE_SECONDS", 60, "seconds")
 # Calls that move or measure files get this many times as long.
@@ -31,12 +31,11 @@ FULL_DISK = "no space left on device"
 
 
 class Refused(SandboxError):
-    """The engine is there, and said no."""
+    """The engine answered a call with an error."""
 
     def __init__(self, doing: str, status: int, reason: str) -> None:
-        full = FULL_DISK in reason.lower()
-        fix = " Its disk is full: try `runner clean` and `runner image prune`." if full else ""
-        super().__init__(f"The Docker engine could not {doing}: {reason.rstrip('.')}.{fix}")
+        super().__init__(f"The Docker engine could not {doing}: {reason.rstrip('.')}.")
+        self.engine_disk_full = FULL_DISK in reason.lower()
         self.status, self.reason = status, reason
 
 
@@ -62,7 +61,7 @@ class Engine:
             self._prefix += f"/v{self.version['ApiVersion']}"
         except (SandboxError, KeyError, TypeError) as error:
             self.close()
-            raise MachineError(_no_engine(self.endpoint, error)) from None
+            raise NoEngine(_no_engine(self.endpoint, error)) from None
         if self.version.get("Os", "linux") != "linux":
             raise MachineError("The Docker engine runs Windows containers. Switch it to Linux containers.")
 
@@ -223,7 +222,10 @@ def _client(endpoint: Endpoint) -> docker.APIClient:
 
 
 def _beneath(response: requests.Response) -> tuple[Any, socket.socket]:
-    """The buffered reader and the socket under a streamed response, reached as the SDK reaches them."""
+    """The buffered reader and the socket under a streamed response, reached as the SDK reaches them.
+
+    No public call of urllib3 gives the bytes that were buffered after the headers of an upgrade.
+    """
     reader = response.raw._fp.fp
     return reader, reader.raw._sock
 
@@ -248,7 +250,4 @@ def _no_engine(endpoint: Endpoint, error: Exception) -> str:
     elif isinstance(cause, TimeoutError):
         fix = "It seems to hang, so restart it"
     reason = "there is no such socket" if endpoint.is_missing else getattr(cause, "strerror", None) or cause
-    return (
-        f"No Docker engine answers at {endpoint.address} ({str(reason).rstrip('.')}). {fix}. "
-        "On Linux, -e native needs no engine."
-    )
+    return f"No Docker engine answers at {endpoint.address} ({str(reason).rstrip('.')}). {fix}."

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from runner.common.errors import InputError, MachineError
 from runner.common.files import read_json
+from runner.common.paths import docker_config
 
 DEFAULT_SOCKET = "/var/run/docker.sock"
-PROBE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,13 @@ class Endpoint:
         return self.address.startswith("unix://") and not os.path.exists(self.address.removeprefix("unix://"))
 
 
-def config_folder() -> Path:
-    return Path(os.environ.get("DOCKER_CONFIG") or "~/.docker").expanduser()
-
-
 def find_endpoint() -> Endpoint:
     """DOCKER_HOST, else the current context, else the first of the usual sockets that is there."""
     if address := os.environ.get("DOCKER_HOST", "").strip():
         verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))
         if address.startswith(("unix:", "ssh:")) or not (verify or os.environ.get("DOCKER_TLS")):
             return Endpoint(address)
-        return Endpoint(address, Path(os.environ.get("DOCKER_CERT_PATH") or config_folder()), verify)
+        return Endpoint(address, Path(os.environ.get("DOCKER_CERT_PATH") or docker_config()), verify)
     name = os.environ.get("DOCKER_CONTEXT") or _current_context()
     if name and name != "default":
         return _from_context(name)
@@ -44,21 +40,8 @@ def find_endpoint() -> Endpoint:
     return Endpoint(f"unix://{next(filter(os.path.exists, sockets), DEFAULT_SOCKET)}")
 
 
-def engine_answers() -> bool:
-    try:
-        endpoint = find_endpoint()
-        if endpoint.is_missing:
-            return False
-        from runner.sandbox.docker.engine.client import Engine
-
-        Engine(endpoint, timeout=PROBE_SECONDS).close()
-    except MachineError:
-        return False
-    return True
-
-
 def _current_context() -> str:
-    path = config_folder() / "config.json"
+    path = docker_config() / "config.json"
     try:
         config = read_json(path) if os.path.exists(path) else {}
     except InputError:
@@ -68,7 +51,7 @@ def _current_context() -> str:
 
 
 def _from_context(name: str) -> Endpoint:
-    contexts, key = config_folder() / "contexts", hashlib.sha256(os.fsencode(name)).hexdigest()
+    contexts, key = docker_config() / "contexts", hashlib.sha256(os.fsencode(name)).hexdigest()
     try:
         settings = read_json(contexts / "meta" / key / "meta.json")["Endpoints"]["docker"]
         address, verify = str(settings["Host"]), not settings.get("SkipTLSVerify")

@@ -10,14 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.common.errors import MachineError
-from runner.sandbox.docker.engine.endpoint import Endpoint, config_folder
+from runner.common.paths import docker_config
+from runner.sandbox.docker.engine.endpoint import Endpoint
 
 _PLUGIN_FOLDERS = ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/libexec", "/opt/homebrew/lib")
 
 
 def plugin(name: str) -> str | None:
     """Where the docker program would find it."""
-    folders = [config_folder(), *(Path(folder, "docker") for folder in _PLUGIN_FOLDERS)]
+    folders = [docker_config(), *(Path(folder, "docker") for folder in _PLUGIN_FOLDERS)]
     return shutil.which(f"docker-{name}", path=os.pathsep.join(str(each / "cli-plugins") for each in folders))
 
 

@@ -19,7 +19,7 @@ from runner.sandbox.image import stand_in
 from runner.sandbox.image.bases import CorruptImage, choose_base
 from runner.sandbox.image.debian.recipe import Boot
 from runner.sandbox.image.references import IMAGE_ID, parse_reference
-from runner.sandbox.protocol import BuildError, Image, Progress, SandboxError
+from runner.sandbox.protocol import BuildError, BuildTimeout, Image, Progress, SandboxError
 
 STAND_IN_REPOSITORY = "runner-stand-in"
 _DAMAGE = ("verification failed", "digest mismatch", "unexpected commit digest", "digest did not match")
@@ -129,7 +129,7 @@ class Bases:
                 if message.get("status") == "Pull complete":
                     progress(f"Pulled layer {message.get('id')} of {name}")
         except TimeoutError:
-            raise BuildError(f"it took over {seconds:g} s. Raise build_timeout_sec.") from None
+            raise BuildTimeout(f"it took over {seconds:g} s.") from None
         except DockerException as error:
             raise BuildError(f"Docker's stored credentials cannot be read: {error}") from None
         except Refused as error:

@@ -23,7 +23,7 @@ from runner.sandbox.docker.images.rewrite import TASK_FILES, Rewriter, Rewritten
 from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image.context import ContextFile, content_key, context_files
 from runner.sandbox.image.host_settings import build_settings
-from runner.sandbox.protocol import BuildError, Image, ImageSource, Progress
+from runner.sandbox.protocol import BuildError, BuildTimeout, Image, ImageSource, Progress
 
 REPOSITORY = "runner-build"
 SHOWN_LINES = 30
@@ -101,9 +101,8 @@ class Builder:
         try:
             (self._classic if classic else self._buildkit)(build, script, deadline)
         except TimeoutError:
-            raise build.failure(
-                f"The build timed out after {build.source.timeout:g} s. Raise build_timeout_sec."
-            ) from None
+            late = BuildTimeout(f"The build timed out after {build.source.timeout:g} s.")
+            raise build.failure(str(late)) from late
         except OSError as error:
             raise MachineError(
                 f"The build's files cannot be gathered in {tempfile.gettempdir()}: {error.strerror}. "

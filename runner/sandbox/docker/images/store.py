@@ -1,4 +1,4 @@
-"""The engine's images, for `runner image`."""
+"""Listing, loading and pruning the engine's images."""
 
 import time
 from contextlib import closing, suppress

@@ -16,7 +16,7 @@ from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.native.images.sources import BuildContext, clean
 from runner.sandbox.native.images.store import StoredImage, layer_name
-from runner.sandbox.protocol import BuildError, ImageSource, SandboxWrecked
+from runner.sandbox.protocol import BuildError, BuildNeedsDocker, ImageSource, SandboxWrecked
 
 Line = ResolvedLine[StoredImage]
 _GIT = re.compile(r"git@|git://|ssh://|https?://.*\.git(#.*)?$")
@@ -150,19 +150,18 @@ def _in_scope(image: StoredImage, scope: Scope) -> StoredImage:
 
 def _check_platform(platform: str) -> None:
     if platform and architecture_in(platform) != architecture():
-        raise BuildError(
+        raise BuildNeedsDocker(
             f"this machine is linux/{architecture()}, and the native back end cannot emulate {platform}. "
-            "Remove --platform, or use -e docker."
+            "Remove --platform."
         )
 
 
 def _refuse_unsupported(step: Instruction) -> None:
-    fix = "Remove it, or use -e docker with BuildKit."
     for name, value in step.flags:
         # A cache mount only saves time, so the command does the same without it.
         mounts = name == "mount" and "type=cache" not in value.split(",")
         if mounts or (name, value) == ("security", "insecure"):
-            raise BuildError(f"the native back end does not support --{name}={value}. {fix}")
+            raise BuildNeedsDocker(f"the native back end does not support --{name}={value}. Remove it.")
         if name == "network" and value not in ("default", "host", "none"):
             raise BuildError(f"--network is default, host or none, not {value}.")
     if step.keyword == "ADD" and any(map(_GIT.match, step.words[:-1])):

@@ -6,7 +6,7 @@ import subprocess
 
 from runner.common.errors import InputError
 from runner.common.files import read_json
-from runner.sandbox.docker.engine.endpoint import config_folder
+from runner.common.paths import docker_config
 from runner.sandbox.image.references import HUB
 
 _HUB_KEY = "https://index.docker.io/v1/"
@@ -16,7 +16,7 @@ IDENTITY_TOKEN = "<token>"
 
 def credentials(registry: str) -> tuple[str, str] | None:
     """The user and password for this registry, from Docker's config or the helper that it names."""
-    path = config_folder() / "config.json"
+    path = docker_config() / "config.json"
     if not path.exists():
         return None
     config = read_json(path)

@@ -62,7 +62,7 @@ def run(session: BuildSession, image: StoredImage, line: ResolvedLine[StoredImag
             )
         )
         if ended.timed_out:
-            raise BuildError(f"{session.timeout_message} {output}")
+            raise BuildError(f"{session.timeout_error} {output}") from session.timeout_error
         if ended.code:
             cause = "ran out of memory" if ended.out_of_memory else f"exited with code {ended.code}"
             raise BuildError(f"it {cause}. {output}")

@@ -11,7 +11,7 @@ from runner.common.cancel import Cancel
 from runner.common.locks import exclusive
 from runner.sandbox.native.images.store import ImageStore, StoredImage
 from runner.sandbox.native.runtime import NativeSandbox
-from runner.sandbox.protocol import BuildError, Progress, SandboxSpec
+from runner.sandbox.protocol import BuildTimeout, Progress, SandboxSpec
 
 
 class BuildSession:
@@ -28,15 +28,13 @@ class BuildSession:
         return self._deadline - time.monotonic()
 
     @property
-    def timeout_message(self) -> str:
-        return (
-            f"the build passed its limit of {self.timeout:g} seconds. Raise build_timeout_sec in task.toml."
-        )
+    def timeout_error(self) -> BuildTimeout:
+        return BuildTimeout(f"the build passed its limit of {self.timeout:g} seconds.")
 
     def check(self) -> None:
         self.cancel.check()
         if self.remaining <= 0:
-            raise BuildError(self.timeout_message)
+            raise self.timeout_error
 
     @contextmanager
     def deadline_paused(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """The native back end's images: a small JSON record each, which names layers that the runtime keeps."""
 
-import fcntl
 import hashlib
 import json
 from collections.abc import Mapping
@@ -74,7 +73,7 @@ class ImageStore:
         self.folder.mkdir(parents=True, exist_ok=True)
         # Shared by every runner that has the store open, so that pruning takes nothing from under one.
         self._in_use: IO[str] = (self.folder / "in-use").open("a")
-        fcntl.flock(self._in_use, fcntl.LOCK_SH)
+        locks.share(self._in_use)
 
     def close(self) -> None:
         self._in_use.close()
@@ -101,14 +100,13 @@ class ImageStore:
     def prune(self, *, everything: bool) -> int:
         """Remove built images, or all, and the layers that nothing else needs. Returns the bytes freed."""
         try:
-            fcntl.flock(self._in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not locks.try_lock(self._in_use):
+                raise MachineError(
+                    f"Another runner is using the images in {paths.home()}. Prune them when it has finished."
+                )
             return self._prune(everything)
-        except BlockingIOError:
-            raise MachineError(
-                f"Another runner is using the images in {paths.home()}. Prune them when it has finished."
-            ) from None
         finally:
-            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+            locks.share(self._in_use)
 
     def _prune(self, everything: bool) -> int:
         needed: set[str] = set()

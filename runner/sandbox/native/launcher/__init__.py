@@ -1,9 +1,9 @@
-"""The processes that make and tend sandboxes. They run in an interpreter of their own.
+"""The processes that start and run sandboxes. They have an interpreter of their own.
 
     runner
-      janitor            root of the id map; copies, measures and deletes in the store
+      file worker        root of the id map; copies, measures and deletes in the store
         launcher         PID 1 above every sandbox, so its death ends them all
-          keeper         for one sandbox at a time: a user namespace, an outer PID one, and its network
+          supervisor     for one sandbox at a time: a user namespace, an outer PID one, and its network
             init         the sandbox's PID 1: mounts its files, then runs commands and moves files
             init         of a sandbox `beside` it, which stays in the outer PID namespace
 

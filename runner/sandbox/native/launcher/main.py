@@ -1,4 +1,4 @@
-"""Start-up: take the id map, shut out the host's files, start the launcher, then serve as the janitor."""
+"""Start-up: take the id map, shut out the host's files, start the launcher, then serve as the file worker."""
 
 import gc
 import os
@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from ... import overlay
 from . import linux, rootfs, trees, wire
-from .janitor import Janitor
-from .keeper import Launcher
+from .file_worker import FileWorker
+from .supervisor import Launcher
 from .wire import Channel
 
 _RESTARTED = "restarted"
@@ -23,7 +23,7 @@ _SYSTEM_FOLDERS = ("devices/system/cpu", "devices/system/node", "kernel/mm/trans
 def main() -> None:
     """Runs in the store. The arguments are this run's folder, the id mode and three sockets."""
     run_folder, mode, *numbers = sys.argv[1:6]
-    greeting, janitor_control, launcher_control = (socket.socket(fileno=int(each)) for each in numbers)
+    greeting, file_worker_control, launcher_control = (socket.socket(fileno=int(each)) for each in numbers)
     single_id = mode == "single"
     runner = os.pidfd_open(os.getppid())
     with Channel(greeting) as channel:
@@ -40,16 +40,16 @@ def main() -> None:
             channel.fail(error)
             return
         if launcher == 0:
-            janitor_control.close()
+            file_worker_control.close()
             os.close(runner)
             _launch(channel, launcher_control, run_folder, single_id)
     launcher_control.close()
     try:
-        janitor = Janitor(single_id)
-        while runner not in linux.readable([runner, janitor_control.fileno()]):
-            if (request := wire.accept(janitor_control)) is None:
+        file_worker = FileWorker(single_id)
+        while runner not in linux.readable([runner, file_worker_control.fileno()]):
+            if (request := wire.accept(file_worker_control)) is None:
                 break
-            wire.answer_on_thread(request, janitor.handlers)
+            wire.answer_on_thread(request, file_worker.handlers)
     finally:
         os.kill(launcher, signal.SIGKILL)
         os.waitpid(launcher, 0)
@@ -85,7 +85,7 @@ def _protect_interpreter() -> None:
 
 def _settle() -> None:
     """The state that every later process inherits."""
-    # Changing ids cleared this, and without it no keeper's id map can be written.
+    # Changing ids cleared this, and without it no supervisor's id map can be written.
     linux.prctl(linux.SET_DUMPABLE, 1)
     linux.retitle(b"runner-sandbox")
     os.umask(0)

@@ -28,7 +28,7 @@ _FD_SPACE = socket.CMSG_SPACE(4 * 253)
 _FDS_LOST = int(socket.MSG_CTRUNC)  # Arithmetic on an enum is slow.
 
 
-class Failure(Exception):
+class LauncherError(Exception):
     """The other side could not do what was asked."""
 
     def __init__(self, number: int, text: str) -> None:
@@ -102,7 +102,7 @@ class Channel:
         size, failed = _HEADER.unpack(self._read(_HEADER.size))
         message = marshal.loads(self._read(size))
         if failed:
-            raise Failure(*message)
+            raise LauncherError(*message)
         return message
 
     def _read(self, size: int) -> bytes:

@@ -12,6 +12,7 @@ from runner.common.errors import Cancelled, MachineError
 from runner.sandbox.backends import open_backend
 from runner.sandbox.native.images.copying import changed_mode
 from runner.sandbox.protocol import BackendOptions, BuildError, Compose, ImageSource, SandboxSpec
+from tests.support.advice import raises_advised
 from tests.support.bundles import BASE
 from tests.support.images import build, digest, output, source, tar, tree
 from tests.support.web import Handler, Site, serving
@@ -111,7 +112,7 @@ def test_close_ends_a_build(native, tmp_path):
 
 
 def test_the_timeout(native, tmp_path):
-    with pytest.raises(
+    with raises_advised(
         BuildError, match=r"(?s)Dockerfile:2: RUN sleep.*limit of 1 seconds.*build_timeout_sec"
     ):
         build(native, tmp_path, "FROM BASE\nRUN sleep 600", timeout=1)
@@ -153,7 +154,7 @@ def test_refusals_name_the_line(native, tmp_path, step, message):
     (tmp_path / "outside").write_text("the host's")
     (folder / "escape").symlink_to(tmp_path / "outside")
     (folder / "loop").symlink_to("loop")
-    with pytest.raises(BuildError, match=rf"(?s)Dockerfile:2: .*failed: .*{message}"):
+    with raises_advised(BuildError, match=rf"(?s)Dockerfile:2: .*failed: .*{message}"):
         build(native, folder, f"FROM BASE\n{step}", {"a": "a"})
 
 
@@ -231,5 +232,5 @@ def test_a_replaced_image_is_recorded_through_stages_and_later_builds(native, tm
 
 def test_compose_is_refused_by_name(native, tmp_path):
     image = native.build(ImageSource(reference=BASE), lambda _: None)
-    with pytest.raises(MachineError, match=r"compose file \(compose\.yaml\).*cannot run"):
+    with raises_advised(MachineError, match=r"compose file \(compose\.yaml\).*cannot run.*-e docker"):
         native.start(SandboxSpec(image, compose=Compose(tmp_path / "compose.yaml")))

@@ -19,6 +19,7 @@ import zstandard
 from runner.sandbox.image import downloads
 from runner.sandbox.image.references import architecture
 from runner.sandbox.protocol import BuildError, ImageSource
+from tests.support.advice import raises_advised
 from tests.support.bundles import write_files
 from tests.support.images import Handmade, build, descriptor, digest, fresh_layer, fresh_name, tree
 from tests.support.needs import missing
@@ -162,7 +163,7 @@ def test_logins_and_missing_images(native, registry, log_in):
     with pytest.raises(BuildError, match="401"):
         pull(native, name)
     log_in(registry)
-    with pytest.raises(BuildError, match=r"(?s)404.*Check its name and its tag.*--replace-image"):
+    with raises_advised(BuildError, match=r"(?s)404.*Check its name and its tag.*--replace-image"):
         pull(native, f"{name}:other")
 
 
@@ -289,7 +290,7 @@ def test_a_layer_that_is_not_what_its_image_says_is_not_kept(native, hub, damage
 def test_a_registry_that_does_not_answer(native):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        with pytest.raises(BuildError, match=r"(?s)refused.*runner image load"):
+        with raises_advised(BuildError, match=r"(?s)refused.*runner image load"):
             pull(native, f"127.0.0.1:{closed.getsockname()[1]}/a")
 
 

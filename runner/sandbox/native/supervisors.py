@@ -5,35 +5,35 @@ import threading
 
 from runner.sandbox.native.launcher.linux import readable
 from runner.sandbox.native.launcher.wire import control_socket
-from runner.sandbox.native.store import Store
+from runner.sandbox.native.store import SandboxStore
 
 
-class Keepers:
-    def __init__(self, store: Store) -> None:
+class SupervisorPool:
+    def __init__(self, store: SandboxStore) -> None:
         self._store = store
         self._lock = threading.Lock()
         self._idle: list[socket.socket] = []
         self._closed = False
 
     def take(self, *, own_network: bool) -> socket.socket:
-        """A keeper that has left the host's network cannot return to it, so that needs a new one."""
+        """A supervisor that has left the host's network cannot return to it, so that needs a new one."""
         with self._lock:
             while own_network and self._idle:
-                keeper = self._idle.pop()
-                if not readable([keeper.fileno()], 0):
-                    return keeper
-                keeper.close()  # It was killed.
-        with self._store.ask_for_keeper() as channel:
+                supervisor = self._idle.pop()
+                if not readable([supervisor.fileno()], 0):
+                    return supervisor
+                supervisor.close()  # It was killed.
+        with self._store.ask_for_supervisor() as channel:
             channel.receive()
             return control_socket(channel.take_fds()[0])
 
-    def give_back(self, keeper: socket.socket) -> None:
+    def give_back(self, supervisor: socket.socket) -> None:
         """Only once it is certain that none of its sandboxes has a process left."""
         with self._lock:
             if self._closed:
-                keeper.close()
+                supervisor.close()
             else:
-                self._idle.append(keeper)
+                self._idle.append(supervisor)
 
     def close(self) -> None:
         with self._lock:

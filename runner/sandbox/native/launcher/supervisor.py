@@ -1,4 +1,4 @@
-"""The launcher, which forks keepers, and a keeper, which forks the init of one sandbox after another."""
+"""The launcher forks supervisors, and a supervisor forks the init of one sandbox after another."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _serve(control: socket.socket, handlers: dict[str, Callable[..., None]]) -> 
         wire.answer(channel, handlers)
 
 
-def _live_as_child(channel: Channel, life: Callable[[], None]) -> NoReturn:
+def _run_as_child(channel: Channel, life: Callable[[], None]) -> NoReturn:
     try:
         life()
     except Exception as error:
@@ -46,14 +46,14 @@ class Launcher:
 
     def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
-        _serve(self._control, {"keeper": self._fork_keeper})
+        _serve(self._control, {"supervisor": self._fork_supervisor})
 
-    def _fork_keeper(self, channel: Channel) -> None:
-        """A keeper's user namespace nests in the launcher's, so `newuidmap` runs only once for them all."""
+    def _fork_supervisor(self, channel: Channel) -> None:
+        """Fork one, in a user namespace inside the launcher's, so that `newuidmap` runs once for all."""
         with closing(os.eventfd(0)) as mapped:
             pid = linux.clone(linux.NEWUSER | linux.NEWPID)
             if pid == 0:
-                _live_as_child(channel, lambda: self._keep(channel, mapped))
+                _run_as_child(channel, lambda: self._supervise(channel, mapped))
             try:
                 for name in ("uid_map", "gid_map"):
                     linux.write_file(f"/proc/{pid}/{name}", b"0 0 %d" % (1 if self._single_id else ID_COUNT))
@@ -62,7 +62,7 @@ class Launcher:
                 raise
             os.eventfd_write(mapped, 1)
 
-    def _keep(self, channel: Channel, mapped: int) -> None:
+    def _supervise(self, channel: Channel, mapped: int) -> None:
         self._control.close()
         with closing(mapped):
             os.eventfd_read(mapped)
@@ -72,7 +72,7 @@ class Launcher:
         self._control, theirs = wire.control_pair()
         with channel, theirs:
             channel.send(None, [theirs.fileno()])
-        signal.signal(signal.SIGCHLD, _tend_children)
+        signal.signal(signal.SIGCHLD, _reap_children)
         _serve(self._control, {"init": self._fork_init})
 
     def _fork_init(self, channel: Channel, plan: dict[str, Any]) -> None:
@@ -82,13 +82,13 @@ class Launcher:
             linux.unshare(linux.NEWPID)
         if os.fork() == 0:
             self._control.close()
-            _live_as_child(channel, lambda: run_init(channel, plan, self._filter, self._single_id))
+            _run_as_child(channel, lambda: run_init(channel, plan, self._filter, self._single_id))
         # Later children stay in this outer namespace, where they see the first one's processes unseen.
         with closing(os.pidfd_open(os.getpid())) as myself:
             linux.setns(myself, linux.NEWPID)
 
 
-def _tend_children(*_: object) -> None:
+def _reap_children(*_: object) -> None:
     """Reap them, and wake any that was stopped: a stopped init would enforce no deadline."""
     with suppress(ChildProcessError):
         while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:

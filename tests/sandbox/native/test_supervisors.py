@@ -1,4 +1,4 @@
-"""A keeper serves one sandbox after another. Nothing may pass between them."""
+"""A supervisor serves one sandbox after another. Nothing may pass between them."""
 
 import os
 import signal
@@ -39,7 +39,7 @@ def test_the_next_sandbox_finds_no_trace_of_the_last(start):
     assert all(now != then for now, then in zip(sh(first, TRACES).split(), clean.split(), strict=True))
     first.end()
     second = start()
-    assert second.parts.keeper is first.parts.keeper
+    assert second.parts.supervisor is first.parts.supervisor
     assert sh(second, TRACES) == clean
     assert sleepers(start(beside=second)) == []
 
@@ -62,18 +62,18 @@ def test_each_sandbox_gets_the_network_that_it_asks_for(start):
         sandbox.end()
 
 
-def test_a_keeper_that_was_killed_while_idle_is_replaced(runtime, start):
+def test_a_supervisor_that_was_killed_while_idle_is_replaced(runtime, start):
     first = start()
     first.end()
-    _, keeper, *_ = descendants(runtime.store._process.pid)
-    os.kill(keeper, signal.SIGKILL)
-    eventually(lambda: not os.path.exists(f"/proc/{keeper}"))
+    _, supervisor, *_ = descendants(runtime.store._process.pid)
+    os.kill(supervisor, signal.SIGKILL)
+    eventually(lambda: not os.path.exists(f"/proc/{supervisor}"))
     assert sh(start(), "echo alive") == "alive"
 
 
-def test_sandboxes_on_the_hosts_network_leave_no_keepers_behind(runtime, start):
+def test_sandboxes_on_the_hosts_network_leave_no_supervisors_behind(runtime, start):
     start().end()
     for _ in range(5):
         start(network="host").end()
-    # The launcher, and the one keeper that can be used again.
+    # The launcher, and the one supervisor that can be used again.
     eventually(lambda: len(descendants(runtime.store._process.pid)) == 2)

@@ -16,7 +16,7 @@ from .wire import Channel
 _MOST_MOVED = 256
 
 
-class Janitor:
+class FileWorker:
     def __init__(self, single_id: bool) -> None:
         self._single_id = single_id
         self.handlers: dict[str, Callable[..., None]] = {
