@@ -1,6 +1,5 @@
 """The files of a job folder: writing them, reading them, and the lock of the one runner that may write."""
 
-import fcntl
 import json
 import os
 import random
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from runner.common import locks
 from runner.common.errors import InputError
 from runner.common.files import write_json
 from runner.common.strict import damage
@@ -153,21 +153,17 @@ def writing(job: Path) -> Iterator[None]:
     with (job / LOCK).open("a") as lock:
         # More than one try, since a reader that asks `is_running` holds the lock for an instant.
         for _ in range(20):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if locks.try_lock(lock):
                 break
-            except BlockingIOError:
-                time.sleep(0.05)
+            time.sleep(0.05)
         else:
             raise InputError(f"Another runner is writing to {job}. Wait for it, or stop it first.")
         yield
 
 
 def is_running(job: Path) -> bool:
-    try:
+    with suppress(OSError):
         if (job / LOCK).is_file():
             with (job / LOCK).open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+                return not locks.try_lock(lock, shared=True)
     return False

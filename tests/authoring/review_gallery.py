@@ -206,6 +206,7 @@ IMAGES = [
         base("FROM --platform=$BUILDPLATFORM a:1"),
     ),
     Defect("privileged", IN_COMPOSE, service("privileged: true"), service("privileged: false")),
+    Defect("privileged", IN_COMPOSE, service("use_api_socket: true"), service("pid: service:main")),
     Defect("privileged", IN_COMPOSE, service("network_mode: host"), service("network_mode: none")),
     Defect(
         "host-mount",

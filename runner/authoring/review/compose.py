@@ -13,11 +13,11 @@ from runner.common.errors import InputError
 from runner.common.files import read_text
 from runner.common.strict import yaml_line
 from runner.common.yaml_files import parse_yaml
+from runner.sandbox.compose_privileges import service_privileges
 
 # The key of a service, the finding's id, its message and its fix.
 _Fault = tuple[str, str, str, str]
 
-_HOST_NAMESPACES = ("network_mode", "pid", "ipc", "userns_mode", "cgroup", "uts")
 # Folders that the runner makes for the trial, or the task's own.
 _SUPPLIED = re.compile(r"\$\{?(HOST_\w+_PATH|CONTEXT_DIR)\}?(?!.*\.\.)")
 
@@ -53,10 +53,9 @@ def _faults(service: Mapping[str, Any]) -> Iterator[_Fault]:
         )
     if service.get("platform"):
         yield "platform", "forced-architecture", f"is fixed at {service['platform']}", "Drop platform."
-    granted = [key for key in ("privileged", "cap_add", "devices") if service.get(key)]
-    granted += [key for key in _HOST_NAMESPACES if service.get(key) == "host"]
-    granted += ["security_opt"] if "unconfined" in str(service.get("security_opt")) else []
-    for key in granted:
+    # What a variable will hold is known only when the task runs.
+    granted = (key for key, value in service_privileges(service) if not value.startswith("$"))
+    for key in dict.fromkeys(granted):
         yield key, "privileged", f"is given power over the host by {key}", "Remove it, or waive this."
     volumes = service.get("volumes")
     for volume in volumes if isinstance(volumes, list) else ():
