@@ -35,7 +35,7 @@ def emptied(path: str, mode: int = 0o755) -> list[Member]:
 
 
 def host_file(source: Path, path: str) -> Member:
-    """Readable by every user, whatever the umask was when the host's copy was made."""
+    """A file of the host, readable by every user whatever its umask was."""
     return Member(path, source, 0o755 if source.stat().st_mode & stat.S_IXUSR else 0o644)
 
 
@@ -49,7 +49,7 @@ def bundle_files(files: Mapping[str, Path], path: str) -> Iterator[Member]:
 
 
 def script(source: Path, path: str) -> Member:
-    """Executable whatever its mode on the host: many published bundles have lost that bit."""
+    """A script of the host, made executable: many published bundles have lost that bit."""
     return Member(path, source)
 
 

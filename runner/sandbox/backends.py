@@ -30,5 +30,5 @@ def choose_plugin(name: str | None = None) -> Plugin:
 
 
 def open_backend(name: str | None = None, options: BackendOptions | None = None) -> Backend:
-    """Raises MachineError, with the fix, where this machine cannot run the back end."""
+    """Open the chosen back end. Raises MachineError where this machine cannot run it."""
     return choose_plugin(name).open(options or BackendOptions())

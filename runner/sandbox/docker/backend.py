@@ -88,15 +88,15 @@ class DockerBackend:
         self._sandboxes.add(sandbox)
         sandbox.on_end(lambda: self._sandboxes.discard(sandbox))
         try:
-            tether = None
+            stdin = None
             if spec.compose:
                 ComposeProject(sandbox, spec.compose, self._builder).up(self.options, files)
             else:
-                tether = launch(sandbox, self._snapshots, files)
+                stdin = launch(sandbox, self._snapshots, files)
             if spec.ports:
                 self._ports.serve(sandbox)
-            if tether:
-                tether.write(b"\n")
+            if stdin:
+                stdin.write(b"\n")
             sandbox.check()
         except BaseException:
             sandbox.end()

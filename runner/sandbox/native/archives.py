@@ -29,7 +29,7 @@ _SECOND = 1_000_000_000
 
 
 def send_items(channel: Channel, items: Iterable[Item]) -> None:
-    """Returns once the other side has unpacked them all."""
+    """Send files to the launcher, and wait until it has unpacked them all."""
     with suppress(EOFError):  # It gave up early, and its answer says why.
         channel.send_stream(items)
     channel.receive()

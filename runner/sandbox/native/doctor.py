@@ -37,7 +37,7 @@ def examine() -> list[Diagnosis]:
 
 
 def _try_a_sandbox(runtime: Runtime) -> None:
-    """It has no image, so its command gets as far as finding that there is no program."""
+    """Start a sandbox with no image, and check that a command gets as far as finding no program."""
     spec = SandboxSpec(Image("none", workdir="/probe"), resources=Resources(cpus=1, memory_mb=64))
     sandbox = runtime.start([], spec)
     said = io.BytesIO()

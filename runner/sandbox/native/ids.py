@@ -25,7 +25,7 @@ class IdMap:
 
     @property
     def key(self) -> str:
-        """Files made under one map are useless under another, so each has a store of its own."""
+        """A name for the map. Files made under one are useless under another, so each has its own store."""
         return f"{self.mode}-{self.uid}-{self.gid}"
 
     def apply(self, pid: int) -> None:
@@ -60,7 +60,7 @@ def choose_ids() -> IdMap:
 
 
 def is_host_root() -> bool:
-    """Root of a container without the host's id 0 is not."""
+    """Whether this is the machine's own root, and not just a container's."""
     return any(inside == os.geteuid() and outside == 0 for inside, outside, _ in _own_map("uid"))
 
 

@@ -17,7 +17,7 @@ _DRAFT_SECONDS = 24 * 3600
 
 
 def clean(dry_run: bool) -> list[str]:
-    """Says what was removed, or would be."""
+    """Remove the leftovers, unless `dry_run`, and name each."""
     found = list(_cgroups(dry_run))
     for ids in dict.fromkeys([choose_ids(), single_id()]):
         for place in places():

@@ -41,7 +41,7 @@ _MEANS = {
 
 
 class Runtime:
-    """Raises MachineError, with the fix, where no sandbox can start."""
+    """Starts sandboxes on stored layers. Raises MachineError, with the fix, where none can start."""
 
     def __init__(self) -> None:
         if sys.platform != "linux" or linux.MACHINE not in linux.MACHINES:
@@ -88,7 +88,7 @@ class Runtime:
         *,
         build_files: Mapping[str, bytes] | None = None,
     ) -> NativeSandbox:
-        """`layers` are bottom first, and may be none. `build_files` never reach a layer."""
+        """Start a sandbox on `layers`, bottom first, if any. `build_files` never reach a layer."""
         _refuse_the_impossible(layers, spec)
         # The kernel refuses a layer that is there twice, and only its top place matters.
         stack = tuple(reversed(dict.fromkeys(reversed(layers))))
@@ -219,7 +219,7 @@ class Runtime:
         self._layers.add(name, archive)
 
     def remove_layer(self, name: str) -> None:
-        """Raises `layers.LayerInUse` if a sandbox of any runner is running on it."""
+        """Delete a layer. Raises `layers.LayerInUse` if a sandbox of any runner is running on it."""
         self._layers.remove(name)
 
     def layer_size(self, name: str) -> int:

@@ -1,4 +1,4 @@
-"""NativeSnapshots: layers that live in one runner's folder and are never synced or shared."""
+"""Snapshots: layers that live in one runner's folder and are never synced or shared."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from runner.sandbox.protocol import Image
 
 
 def is_snapshot(layer: str) -> bool:
-    """A snapshot's layer goes by its path in the store, a cached one by a plain name."""
+    """Whether a layer is a snapshot's. Those go by their path in the store, cached ones by a name."""
     return layer.startswith("runs/")
 
 
@@ -18,7 +18,7 @@ class NativeSnapshots:
         self._known: dict[str, Sequence[str]] = {}
 
     def add(self, origin: Image, layers: Sequence[str]) -> Image:
-        """The last of `layers` is the snapshot's own."""
+        """Register a snapshot, whose own layer is the last of `layers`."""
         image = replace(origin, id=f"snapshot:{layers[-1]}")
         self._known[image.id] = layers
         return image

@@ -208,7 +208,7 @@ class SandboxStore:
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> None:
-    """`Popen.wait` with a timeout polls, which would add milliseconds to every command line."""
+    """Wait for a process to end. `Popen.wait` alone polls, adding milliseconds to every command line."""
     with suppress(OSError), closing(os.pidfd_open(process.pid)) as pidfd:
         readable([pidfd], seconds)
     process.wait(0.1)

@@ -16,7 +16,7 @@ class SupervisorPool:
         self._closed = False
 
     def take(self, *, own_network: bool) -> socket.socket:
-        """A supervisor that has left the host's network cannot return to it, so that needs a new one."""
+        """An idle supervisor, or a new one. Only a new one is still in the host's network."""
         with self._lock:
             while own_network and self._idle:
                 supervisor = self._idle.pop()
@@ -28,7 +28,7 @@ class SupervisorPool:
             return control_socket(channel.take_fds()[0])
 
     def give_back(self, supervisor: socket.socket) -> None:
-        """Only once it is certain that none of its sandboxes has a process left."""
+        """Keep a supervisor for reuse. None of its sandboxes may have a process left."""
         with self._lock:
             if self._closed:
                 supervisor.close()

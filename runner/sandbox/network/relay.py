@@ -99,7 +99,7 @@ class Relay:
                 _refuse(client, refusal)
 
     def _note(self, line: str) -> None:
-        """Once per phase: a package install makes hundreds of requests to one host."""
+        """Log a request, once per host and phase: a package install makes hundreds."""
         with self._lock:
             if line in self._logged:
                 return

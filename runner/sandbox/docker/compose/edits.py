@@ -45,7 +45,7 @@ def make_private(model: Model, project: str, labels: Mapping[str, str]) -> None:
 
 
 def make_offline(model: Model, *, podman: bool) -> None:
-    """The services reach each other and nothing else, whatever networks they declare."""
+    """Let the services reach each other and nothing else, whatever networks they declare."""
     networks = model.setdefault("networks", {})
     for service in model["services"].values():
         mode = service.get("network_mode", "")
@@ -124,7 +124,7 @@ def adapt_main(service: Model, spec: SandboxSpec, image: Image, cpus: float | No
 
 
 def _limit(service: Model, spec: SandboxSpec, cpus: float | None) -> None:
-    """The file's own limits win. Compose has two spellings for them, and refuses a mixture."""
+    """Add the task's limits where the file sets none, in whichever of Compose's two spellings it uses."""
     resources = (service.get("deploy") or {}).get("resources") or {}
     own = resources.pop("limits", None) or {}
     memory = spec.resources.memory_mb and spec.resources.memory_mb * limits.MIB

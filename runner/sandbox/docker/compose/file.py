@@ -57,7 +57,7 @@ def read_model(file: Path, variables: Mapping[str, str], resources: Resources) -
 
 
 def harmless(variables: Mapping[str, str]) -> dict[str, str]:
-    """Without those that would be orders to the Compose program, and not values for the file."""
+    """The variables, less those that would configure the Compose program itself."""
     orders = ("COMPOSE_", "DOCKER_", "OTEL_", "LD_", "DYLD_")
     return {name: value for name, value in variables.items() if not name.startswith(orders)}
 
@@ -77,7 +77,7 @@ def in_bundle(file: Path, path: str) -> bool:
 
 
 def image_source(file: Path, name: str, service: Model, timeout: float) -> ImageSource | None:
-    """None for a service that runs the task's own image."""
+    """Where a service's image comes from, or None if it runs the task's own."""
     if not (build := service.get("build")):
         return None if service["image"] == MAIN_IMAGE else ImageSource(service["image"], timeout=timeout)
     unsupported = [
@@ -95,7 +95,7 @@ def image_source(file: Path, name: str, service: Model, timeout: float) -> Image
 
 
 def check_logs(file: Path, model: Model) -> None:
-    """Logs are fetched from `main`'s own /logs, so there is no host folder to share or to move."""
+    """Refuse mounts that share or move a host log folder. Logs are fetched from `main`'s own /logs."""
     for name, service in model["services"].items():
         for mount in service.get("volumes") or []:
             source = mount.get("source", "")
@@ -149,7 +149,7 @@ def _host_paths(service: Model) -> Iterator[tuple[str, str]]:
 
 
 def _own_variables(folder: Path, resources: Resources) -> dict[str, str]:
-    """The ones that Harbor defines. To Compose, a limit of 0 is none."""
+    """The variables that Harbor defines for compose files. To Compose, a limit of 0 is none."""
     return {
         "CONTEXT_DIR": str(folder),
         "MAIN_IMAGE_NAME": MAIN_IMAGE,

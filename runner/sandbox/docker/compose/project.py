@@ -104,7 +104,7 @@ class ComposeProject:
         with tempfile.TemporaryDirectory() as scratch, self._resources.creating():
             path = Path(scratch, "compose.json")
             path.write_text(json.dumps(map_text(model, lambda text: text.replace("$", "$$"))))
-            # Services have no tether, since their first process is their own.
+            # A service's first process is its own, so it does not stop when we die.
             sandbox.on_end(run_if_killed(self._argv("stop", "--timeout=0"), self._env(scratch)))
             try:
                 # Cut short, it could leave the engine making a container that no clean-up has seen.
@@ -115,7 +115,7 @@ class ComposeProject:
                 sandbox.on_end(self._down)
 
     def _choose_images(self, model: Model) -> dict[str, Image]:
-        """Our builder, not Compose's, so that stand-ins, replacements and the cache apply to services too."""
+        """Build each service's image with our builder, so that stand-ins and the cache apply."""
         images, own = {}, self._sandbox.spec.image
         for name, service in model["services"].items():
             source = image_source(self._compose.file, name, service, self._compose.timeout)
@@ -144,7 +144,7 @@ class ComposeProject:
             sandbox.put_while_idle(files)
 
     def _fill(self, volumes: Mapping[Path, str]) -> None:
-        """Through a container that never starts, since a service's own mount may be read-only."""
+        """Copy folders into volumes, through an idle container: a service's mount may be read-only."""
         name, members = self._resources.owner.new_name(), []
         for folder, volume in volumes.items():
             # Services run as any user, and none of them owns the bundle.
@@ -222,7 +222,7 @@ def _unpack(container: DockerContainer, members: Iterable[archive.Member]) -> No
 
 
 def _log_lines(log: bytes) -> list[str]:
-    """Without the header that the engine puts before each line, unless the service has a terminal."""
+    """A log's lines, less the engine's header before each. A service on a terminal has none."""
     text = b""
     while log[:4] in (b"\1\0\0\0", b"\2\0\0\0"):
         end = 8 + int.from_bytes(log[4:8])

@@ -17,7 +17,7 @@ from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member, packed
 from runner.sandbox.docker.containers.download import tar_in
 from runner.sandbox.docker.containers.execution import ProcessStart, RunningCommand, new_mark, wrap
-from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER, is_own_doing, never_ran
+from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER, is_containers_fault, never_ran
 from runner.sandbox.docker.containers.reaper import reap
 from runner.sandbox.docker.engine.client import SLOW, Refused
 from runner.sandbox.docker.engine.stream import CHUNK, Stream
@@ -101,10 +101,10 @@ class DockerContainer:
             self.engine.call("POST", f"{self.path}/kill", "kill a container")
 
     @contextmanager
-    def explained(self, *own_doing: str) -> Iterator[None]:
+    def explained(self, *file_faults: str) -> Iterator[None]:
         """Where the engine refuses because the container has stopped, say why it stopped.
 
-        A refusal with one of the words `own_doing` is due to the container's files. An agent must not
+        A refusal with one of the words `file_faults` is due to the container's files. An agent must not
         turn a zero into an error by leaving those.
         """
         self.check()
@@ -113,7 +113,7 @@ class DockerContainer:
         except SandboxError as error:
             self.check()
             if isinstance(error, Refused):
-                if any(words in error.reason.lower() for words in own_doing):
+                if any(words in error.reason.lower() for words in file_faults):
                     raise SandboxWrecked(
                         f"The sandbox's own files are in the way: {error.reason[-300:]}"
                     ) from None
@@ -138,7 +138,7 @@ class DockerContainer:
         return exec_id, self.engine.attach(f"/exec/{exec_id}/start", "run a command", json={"Tty": terminal})
 
     def final_state(self, exec_id: str) -> dict[str, Any]:
-        """Of a command whose output has ended."""
+        """Wait for the engine's account of a command whose output has ended."""
         deadline = time.monotonic() + self.engine.timeout
         while time.monotonic() < deadline:
             self.check()
@@ -216,10 +216,10 @@ class DockerContainer:
         return Exit(code, out_of_memory=self._check_running()["OOMKilled"] and code == KILLED)
 
     def _exit_code(self, execution: RunningCommand) -> int:
-        """As the engine has it. Raises if the engine is to blame for a command that never started."""
+        """The exit code as the engine has it. Raises if the engine failed to start the command."""
         state, said = self.final_state(execution.id), execution.opening.decode(errors="replace").strip()
         unstarted = not execution.parser.start and never_ran(self.engine, state, said)
-        if unstarted and not is_own_doing(self.engine, self.name, said):
+        if unstarted and not is_containers_fault(self.engine, self.name, said):
             raise Refused("start a command", 500, said or "it gave no reason")
         return int(state["ExitCode"])
 
@@ -245,7 +245,7 @@ class DockerContainer:
         self.check()
 
     def _await_stop(self) -> None:
-        """The engine learns of a container's end a moment after its commands and calls have failed."""
+        """Wait briefly for the engine to see a container's end, which comes after calls fail."""
         with suppress(SandboxError):
             self.engine.request("POST", f"{self.path}/wait", "wait for a container", wait=1)
 
@@ -266,7 +266,7 @@ class DockerContainer:
         raise SandboxError("The container was stopped from outside, or the Docker engine was restarted.")
 
     def _events(self, found: dict[str, Any]) -> set[str]:
-        """Only these tell a container's own death from `docker kill`, which must cost nobody a score."""
+        """The container's events, which tell its own death from a `docker kill` that costs no score."""
         filters = json.dumps({"container": [found["Id"]]})
         until = datetime.fromisoformat(found["State"]["FinishedAt"]).timestamp() + 1
         params = {"since": 1, "until": f"{max(until, 2):.3f}", "filters": filters}

@@ -28,7 +28,7 @@ def tar_in(engine: Engine, response: requests.Response, path: str) -> IO[bytes]:
 
 
 class _Body(io.RawIOBase):
-    """Its failures are the engine's, and must not pass for a damaged tar."""
+    """A response as a file. Its failures are SandboxErrors, so they cannot pass for a damaged tar."""
 
     def __init__(self, engine: Engine, response: requests.Response, doing: str) -> None:
         self._engine, self._response, self._doing = engine, response, doing

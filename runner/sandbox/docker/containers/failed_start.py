@@ -11,7 +11,7 @@ from runner.sandbox.docker.engine.client import Engine
 
 NO_SUCH_USER = ("unable to find user", "unable to find group")
 # How runc, crun and the engines say that the command, or the container's own files, are to blame.
-_OWN_DOING = re.compile(
+_CONTAINERS_FAULT = re.compile(
     "|".join(
         [
             *NO_SUCH_USER,
@@ -26,15 +26,15 @@ _NEEDED_PROCESSES, _NEEDED_BYTES = 16, 16 << 20
 
 
 def never_ran(engine: Engine, state: dict[str, Any], said: str) -> bool:
-    """`state` is the engine's account of a command that has ended, and `said` is how its output began."""
+    """Whether an ended command never started, by the engine's `state` and how its output began."""
     if engine.is_podman:
         # It forgets the pid of every command that ends.
         return said.startswith("Error: ") and "OCI runtime" in said
     return not state.get("Pid")
 
 
-def is_own_doing(engine: Engine, container: str, reason: str) -> bool:
-    return bool(_OWN_DOING.search(reason)) or _is_at_a_limit(engine, container)
+def is_containers_fault(engine: Engine, container: str, reason: str) -> bool:
+    return bool(_CONTAINERS_FAULT.search(reason)) or _is_at_a_limit(engine, container)
 
 
 def _is_at_a_limit(engine: Engine, container: str) -> bool:

@@ -8,7 +8,7 @@ from runner.sandbox.docker.engine.client import Engine, Refused
 
 @contextmanager
 def frozen(engine: Engine, container: str) -> Iterator[None]:
-    """Where the engine refuses, as a rootless one on cgroup v1 does, the work goes ahead all the same."""
+    """Pause a container for the block, unless the engine refuses, as a rootless one on cgroup v1 does."""
     try:
         engine.call("POST", f"/containers/{container}/pause", "freeze a container")
         took = True

@@ -24,13 +24,13 @@ _BROKEN_FILES = (scripts.SHELL, *NO_SUCH_USER, *IN_THE_WAY)
 
 def launch(sandbox: DockerSandbox, snapshots: DockerSnapshots, files: Sequence[Member]) -> Stream:
     """Start it, and return the input of its first process, where a line starts the entrypoint."""
-    resources, spec = sandbox.resources, sandbox.spec
+    spec = sandbox.spec
     sandbox.has_entrypoint = spec.run_entrypoint and bool(spec.image.entrypoint)
     try:
-        resources.create(sandbox.name, _config(sandbox, snapshots))
+        sandbox.resources.create(sandbox.name, _config(sandbox, snapshots))
         if files or sandbox.offline:
             sandbox.put_while_idle([_HOSTS, *files] if sandbox.offline else files)
-        tether = resources.start(sandbox.name, output=False)
+        stdin = sandbox.resources.start(sandbox.name, output=False)
     except Refused as error:
         if spec.resources.gpus and any(word in error.reason.lower() for word in ("gpu", "nvidia")):
             raise MachineError(
@@ -41,8 +41,8 @@ def launch(sandbox: DockerSandbox, snapshots: DockerSnapshots, files: Sequence[M
                 f"No container can start on the files that were left: {error.reason}"
             ) from None
         raise
-    sandbox.on_end(tether.close)
-    return tether
+    sandbox.on_end(stdin.close)
+    return stdin
 
 
 def keep_alive(entrypoint: Sequence[str], *, gated: bool = True) -> list[str]:
@@ -51,7 +51,7 @@ def keep_alive(entrypoint: Sequence[str], *, gated: bool = True) -> list[str]:
 
 
 def cpus_allowed(engine: Engine, resources: Resources) -> float | None:
-    """Engines refuse a limit above what they have."""
+    """The CPU limit to ask for. Engines refuse one above what they have."""
     if not resources.cpus or not engine.info.get("CpuCfsQuota"):
         return None
     return float(max(0.01, min(resources.cpus, engine.info["NCPU"])))

@@ -39,7 +39,7 @@ def _forward(sandbox: DockerSandbox, image: str) -> None:
     resources, handlers = sandbox.resources, sandbox.spec.ports
     argv = ["python3", "-I", "-S", "-c", inspect.getsource(forwarder), *map(str, handlers)]
     name, stream = resources.start_helper(image, argv, NetworkMode=f"container:{sandbox.network_holder}")
-    end = _RunnerEnd(stream, handlers)
+    end = _HostEnd(stream, handlers)
     threading.Thread(target=end.run, daemon=True).start()
 
     def stop() -> None:
@@ -49,29 +49,29 @@ def _forward(sandbox: DockerSandbox, image: str) -> None:
     end.settled.wait(resources.engine.timeout)
     if not end.listening:
         stop()
-        raise _NotListening(f"The sandbox's ports could not be opened: {end.complaint or 'no answer'}")
+        raise _NotListening(f"The sandbox's ports could not be opened: {end.errors or 'no answer'}")
     sandbox.on_end(stop)
 
 
-class _RunnerEnd:
+class _HostEnd:
     def __init__(self, stream: Stream, handlers: Mapping[int, ConnectionHandler]) -> None:
         self._stream, self._handlers = stream, handlers
         self._tunnel = forwarder.Tunnel(stream.write)
         self.settled = threading.Event()
         self.listening = False
-        self.complaint = ""
+        self.errors = ""
 
     def run(self) -> None:
         while piece := self._stream.read():
             if piece[0] == STDOUT:
-                self._tunnel.feed(piece[1], self._hear)
+                self._tunnel.feed(piece[1], self._on_message)
             else:
-                self.complaint = (self.complaint + piece[1].decode(errors="replace"))[-300:]
+                self.errors = (self.errors + piece[1].decode(errors="replace"))[-300:]
         self._tunnel.close()
         self._stream.close()
         self.settled.set()
 
-    def _hear(self, kind: int, number: int, data: bytes) -> None:
+    def _on_message(self, kind: int, number: int, data: bytes) -> None:
         if kind == forwarder.READY:
             self.listening = True
             self.settled.set()

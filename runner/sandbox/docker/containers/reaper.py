@@ -15,7 +15,7 @@ from runner.sandbox.docker.ownership.resources import EngineResources
 def reap(
     resources: EngineResources, container: str, clean_image: str, since: ProcessStart, spared: Iterable[int]
 ) -> bool:
-    """Kill what was born `since`, except in the `spared` sessions. Whether that was confirmed."""
+    """Kill what started `since`, except in the `spared` sessions. Returns whether that was confirmed."""
     argv = [scripts.SHELL, "-c", scripts.REAPER, "sh", *map(str, since), " ".join(map(str, spared))]
     # Frozen, its processes can neither fork away from the reaper nor kill it.
     # Not every engine lets a second container join a frozen one.

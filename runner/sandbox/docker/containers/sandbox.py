@@ -76,12 +76,12 @@ class DockerSandbox(DockerContainer):
     def get(self, path: str) -> Iterator[IO[bytes]]:
         self.check()
         # The engine cuts the tar short if a file shrinks while it is read.
-        with self._held_still(), super().get(path) as stream:
+        with self._paused(), super().get(path) as stream:
             yield stream
 
     def put(self, files: Sequence[Member]) -> None:
         self.check()
-        with self._held_still():
+        with self._paused():
             self.put_while_idle(files)
 
     def put_while_idle(self, files: Sequence[Member]) -> None:
@@ -136,7 +136,7 @@ class DockerSandbox(DockerContainer):
         with self.explained("name too long"):
             found = read_changes(self.engine, self.name)
             if found is None:
-                with self._held_still():
+                with self._paused():
                     listed = self.engine.call("GET", f"{self.path}/changes", "list changed files", slow=True)
                 found = [Change(each["Path"], _KINDS[each["Kind"]]) for each in listed or []]
         self.check()  # If it has ended, its files may have been half deleted.
@@ -173,7 +173,7 @@ class DockerSandbox(DockerContainer):
         return bool(self._live or self._terminals or self.has_entrypoint)
 
     @contextmanager
-    def _held_still(self) -> Iterator[None]:
+    def _paused(self) -> Iterator[None]:
         """Keep its processes from changing its files. A quiet sandbox costs no call.
 
         Services are spared this, since most have a health check, which would hold up the thaw.

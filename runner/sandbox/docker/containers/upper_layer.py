@@ -16,7 +16,7 @@ _SYS_ADMIN = 1 << 21
 
 
 def read_changes(engine: Engine, container: str) -> list[Change] | None:
-    """None if only the engine can tell."""
+    """The container's changes, or None if only the engine can tell."""
     if not (engine.endpoint.address.startswith("unix:") and _has_plain_layers(engine) and _sees_marks()):
         return None
     found = engine.call("GET", f"/containers/{container}/json", "describe a container")
@@ -32,7 +32,7 @@ def read_changes(engine: Engine, container: str) -> list[Change] | None:
 
 
 def _has_plain_layers(engine: Engine) -> bool:
-    """The engine has "Native Overlay Diff" only where a renamed folder shows in full in the upper layer."""
+    """Whether a renamed folder shows in full in the upper layer, which "Native Overlay Diff" means."""
     status = dict(engine.info.get("DriverStatus") or [])
     return (
         engine.info.get("Driver") == "overlay2"
@@ -42,7 +42,7 @@ def _has_plain_layers(engine: Engine) -> bool:
 
 
 def _sees_marks() -> bool:
-    """From all but the machine's own administrator, the kernel hides the mark of a replaced folder."""
+    """Whether we can read the mark of a replaced folder. Only the machine's own administrator can."""
     try:
         status, ids = Path("/proc/self/status").read_bytes(), Path("/proc/self/uid_map").read_text()
     except OSError:

@@ -40,7 +40,7 @@ class Refused(SandboxError):
 
 
 class Engine:
-    """The SDK makes the connections. Its own methods are not used, since some have no deadline."""
+    """A connection to an engine. The SDK only connects, since some of its methods have no deadline."""
 
     def __init__(self, endpoint: Endpoint | None = None, timeout: float | None = None) -> None:
         self.endpoint = endpoint or find_endpoint()
@@ -75,7 +75,7 @@ class Engine:
 
     @property
     def has_gpu_hook(self) -> bool:
-        """With this program a local engine passes GPUs through, though it lists no runtime for them."""
+        """Whether a local engine has NVIDIA's hook, and so passes GPUs though it lists no runtime."""
         return self.endpoint.address.startswith("unix:") and bool(
             shutil.which("nvidia-container-runtime-hook")
         )
@@ -87,7 +87,7 @@ class Engine:
     def request(
         self, method: str, path: str, doing: str, *, wait: float | None = None, **options: Any
     ) -> requests.Response:
-        """`doing` completes "The engine could not ...". `wait` bounds each silence, in seconds."""
+        """Make a call. `doing` completes "The engine could not ...", and `wait` bounds each silence."""
         wait = wait or self.timeout
         with self.failures(doing, wait):
             response = self.client.request(method, self._prefix + path, timeout=wait, **options)
@@ -139,7 +139,7 @@ class Engine:
     def attach(self, path: str, doing: str, **options: Any) -> Stream:
         headers = {"Connection": "Upgrade", "Upgrade": "tcp"}
         response = self.request("POST", path, doing, headers=headers, stream=True, **options)
-        reader, connection = _beneath(response)
+        reader, connection = _raw_connection(response)
         # Output that came on the heels of the HTTP headers was read with them.
         connection.setblocking(False)
         early = b""
@@ -188,7 +188,7 @@ class Engine:
 
     @contextmanager
     def _cut_off(self, response: requests.Response, deadline: float) -> Iterator[None]:
-        connection = _beneath(response)[1]
+        connection = _raw_connection(response)[1]
         timer = threading.Timer(deadline - time.monotonic(), shut_down, [connection])
         timer.daemon = True
         timer.start()
@@ -221,7 +221,7 @@ def _client(endpoint: Endpoint) -> docker.APIClient:
     return client
 
 
-def _beneath(response: requests.Response) -> tuple[Any, socket.socket]:
+def _raw_connection(response: requests.Response) -> tuple[Any, socket.socket]:
     """The buffered reader and the socket under a streamed response, reached as the SDK reaches them.
 
     No public call of urllib3 gives the bytes that were buffered after the headers of an upgrade.

@@ -17,13 +17,13 @@ _PLUGIN_FOLDERS = ("/usr/local/lib", "/usr/local/libexec", "/usr/lib", "/usr/lib
 
 
 def plugin(name: str) -> str | None:
-    """Where the docker program would find it."""
+    """The path of a plug-in, found as the docker program would find it."""
     folders = [docker_config(), *(Path(folder, "docker") for folder in _PLUGIN_FOLDERS)]
     return shutil.which(f"docker-{name}", path=os.pathsep.join(str(each / "cli-plugins") for each in folders))
 
 
 def compose_program() -> str | None:
-    """The plug-in runs by itself, so a machine with Podman needs no docker program."""
+    """The path of Compose 2 or later. It runs by itself, so Podman needs no docker program."""
     if found := plugin("compose"):
         return found
     if found := shutil.which("docker-compose"):

@@ -52,7 +52,7 @@ class Stream:
         return early or self._receive(None)
 
     def write(self, data: bytes) -> bool:
-        """False if the other side has gone."""
+        """Send all of `data`. False if the other side has gone."""
         rest = memoryview(data)
         while rest:
             sent = self._when_ready(partial(self._socket.send, rest[:CHUNK]), select.POLLOUT, None)
@@ -79,7 +79,7 @@ class Stream:
     def _when_ready(
         self, operation: Callable[[], Result], event: int, deadline: float | None
     ) -> Result | None:
-        """None if the connection is broken. TLS allows one operation at a time, so none may block."""
+        """Retry `operation` until it would not block, as TLS needs. None if the connection broke."""
         while True:
             poller = select.poll()
             with self._lock:

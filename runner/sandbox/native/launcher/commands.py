@@ -87,7 +87,7 @@ class Commands:
         return self._processes.exit_code(pid), True
 
     def terminal(self, channel: Channel, command: dict[str, Any], rows: int, columns: int) -> None:
-        """The runner gets a socket, not the terminal, so that its stream ends when the command does."""
+        """Run a command on a terminal, relayed over a socket so that the stream ends with it."""
         ours, theirs = socket.socketpair()
         with ours, theirs, closing(os.open("/dev/pts/ptmx", os.O_RDWR | os.O_NOCTTY)) as master:
             fcntl.ioctl(master, _UNLOCK_TERMINAL, struct.pack("i", 0))

@@ -92,7 +92,7 @@ def _rules(column: int, fake_chown: bool) -> Program:
 
 
 def build_filter(*, fake_chown: bool) -> bytes:
-    """With a single id, `chown` must seem to work or no package installs."""
+    """The system call filter. With a single id, `chown` must seem to work or no package installs."""
     program = _load(4)
     for column in (_X86_64, _I386) if linux.MACHINE == "x86_64" else (_ARM64,):
         program += _when(_ARCHITECTURES[column], _rules(column, fake_chown))
@@ -100,13 +100,13 @@ def build_filter(*, fake_chown: bool) -> bytes:
 
 
 def drop_capabilities() -> None:
-    """From all that is started from here on. This process and its forks keep their own until `exec`."""
+    """Limit the capabilities of every later `exec`. Until then, a process keeps its own."""
     for capability in range(int(linux.read_file("/proc/sys/kernel/cap_last_cap")) + 1):
         if not CAPABILITIES >> capability & 1:
             linux.prctl(linux.DROP_BOUNDING, capability)
 
 
 def filter_calls(call_filter: bytes) -> None:
-    """`no_new_privs` stays off so that `sudo` works; it can gain nothing beyond CAPABILITIES."""
+    """Install the filter. `no_new_privs` stays off for `sudo`, which gains only CAPABILITIES."""
     steps = ctypes.create_string_buffer(call_filter)
     linux.prctl(linux.SET_SECCOMP, 2, struct.pack("HP", len(call_filter) // 8, ctypes.addressof(steps)))

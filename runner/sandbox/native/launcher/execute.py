@@ -96,7 +96,7 @@ def _find_user(user: str) -> tuple[int, int, list[int], str]:
 
 
 def _exec(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
-    """Returns only if it fails, with a shell's exit code and the reason."""
+    """Become the program. On failure, return a shell's exit code and the reason."""
     name = argv[0]
     outcome = 127, "command not found"
     for path in [name] if "/" in name else [os.path.join(each, name) for each in env["PATH"].split(":")]:

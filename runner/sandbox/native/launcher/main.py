@@ -21,7 +21,7 @@ _SYSTEM_FOLDERS = ("devices/system/cpu", "devices/system/node", "kernel/mm/trans
 
 
 def main() -> None:
-    """Runs in the store. The arguments are this run's folder, the id mode and three sockets."""
+    """Start up in the store. The arguments are this run's folder, the id mode and three sockets."""
     run_folder, mode, *numbers = sys.argv[1:6]
     greeting, file_worker_control, launcher_control = (socket.socket(fileno=int(each)) for each in numbers)
     single_id = mode == "single"
@@ -84,7 +84,7 @@ def _protect_interpreter() -> None:
 
 
 def _settle() -> None:
-    """The state that every later process inherits."""
+    """Set the state that every later process inherits."""
     # Changing ids cleared this, and without it no supervisor's id map can be written.
     linux.prctl(linux.SET_DUMPABLE, 1)
     linux.retitle(b"runner-sandbox")

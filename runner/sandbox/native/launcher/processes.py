@@ -59,7 +59,7 @@ def _signal(pid: int, number: int) -> None:
 
 
 def _census() -> tuple[bytes, list[int]]:
-    """Equal twice over only if no process was born or reaped in between."""
+    """A value that is the same twice only if no process was started or reaped in between."""
     return linux.read_file("/proc/loadavg").split()[-1], _listed()
 
 
@@ -95,7 +95,7 @@ class Processes:
                     self._codes[found[0]] = code if code >= 0 else 128 - code
 
     def exit_code(self, pid: int) -> int:
-        """Of a command that has ended."""
+        """The exit code of a command that has ended."""
         self.reap()
         while pid not in self._codes:
             time.sleep(0.05)

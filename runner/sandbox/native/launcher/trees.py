@@ -54,7 +54,7 @@ def remove(parent: int | None, name: str) -> None:
 
 
 def _empty(top: int, folder: int, depth: int) -> bool:
-    """Folders that lie too deep are moved to the top instead, for another pass. Returns whether any were."""
+    """Empty a folder. Those too deep move to the top for another pass; returns whether any did."""
     moved = False
     for name in os.listdir(folder):
         with suppress(FileNotFoundError):
