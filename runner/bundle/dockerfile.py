@@ -120,7 +120,7 @@ def read_dockerfile(path: Path) -> Dockerfile:
 
 
 def parse_dockerfile(text: str, path: Path) -> Dockerfile:
-    reader = _Reader(text)
+    reader = _LineReader(text)
     try:
         escape = reader.read_directives()
         instructions = list(reader.read_instructions())
@@ -144,7 +144,7 @@ def parse_dockerfile(text: str, path: Path) -> Dockerfile:
     return Dockerfile(path, escape, tuple(instructions[: starts[0]]), tuple(stages))
 
 
-class _Reader:
+class _LineReader:
     def __init__(self, text: str) -> None:
         self.lines = text.split("\n")
         self.read = 0

@@ -13,7 +13,7 @@ from runner.bundle import dockerfile_words
 from runner.bundle.contents import list_files
 from runner.bundle.dockerfile import Dockerfile, Instruction
 from runner.bundle.task import Environment
-from runner.sandbox.image.context import context_files, glob_pattern
+from runner.sandbox.image.context import context_files, tree_pattern
 from runner.sandbox.image.stages import Scope, declare_arguments
 from runner.sandbox.protocol import ImageSource
 
@@ -109,7 +109,7 @@ def _matching(source: str, context: Mapping[str, Path]) -> dict[str, Path]:
     if source == ".":
         return dict(context)
     try:
-        pattern = re.compile(glob_pattern(re.sub(r"^(\.\./)+", "", source)) + "(?:/.*)?", re.DOTALL)
+        pattern = tree_pattern(re.sub(r"^(\.\./)+", "", source))
     except re.error:
         return {}
     return {name: path for name, path in context.items() if pattern.fullmatch(name)}

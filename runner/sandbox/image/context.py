@@ -7,6 +7,7 @@ import posixpath
 import re
 import stat
 import tarfile
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,19 @@ def content_key(files: Iterable[ContextFile]) -> str:
     return key.hexdigest()
 
 
+def tar_header(name: str, kind: bytes = tarfile.REGTYPE, size: int = 0, mode: int = 0o644) -> tarfile.TarInfo:
+    """The header of something that a build makes now, owned by root."""
+    info = tarfile.TarInfo(name)
+    info.type, info.size, info.mtime = kind, size, int(time.time())
+    info.mode = 0o755 if info.isdir() else mode
+    return info
+
+
+def tree_pattern(glob: str) -> re.Pattern[str]:
+    """Matches what the glob does, and all that is in a folder that it matches."""
+    return re.compile(glob_pattern(glob) + "(?:/.*)?", re.DOTALL)
+
+
 def glob_pattern(glob: str) -> str:
     """A regular expression for one of Docker's patterns, in which only `**` crosses a slash."""
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -112,8 +126,7 @@ def _read_rules(source: ImageSource, context: Path) -> list[_Rule]:
         if line.startswith("#") or not glob:
             continue
         try:
-            # A pattern that matches a folder also matches all that is in it.
-            pattern = re.compile(glob_pattern(posixpath.normpath(glob).lstrip("/")) + "(?:/.*)?", re.DOTALL)
+            pattern = tree_pattern(posixpath.normpath(glob).lstrip("/"))
         except re.error as error:
             raise InputError(f"{path}:{number}: this is not a valid pattern: {error.msg}.") from None
         rules.append(_Rule(pattern, keeps=line.strip().startswith("!")))

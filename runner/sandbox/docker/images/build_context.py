@@ -1,14 +1,13 @@
 """The tar that a build is sent."""
 
 import io
-import re
 import tarfile
 from collections.abc import Iterable
 from typing import IO
 
 from runner.common.errors import InputError
 from runner.sandbox.docker.images.rewrite import TASK_FILES, RewrittenBuild
-from runner.sandbox.image.context import ContextFile, glob_pattern
+from runner.sandbox.image.context import ContextFile, tar_header, tree_pattern
 
 
 def write_context(target: IO[bytes], dockerfile: str, plan: RewrittenBuild, files: list[ContextFile]) -> None:
@@ -18,10 +17,9 @@ def write_context(target: IO[bytes], dockerfile: str, plan: RewrittenBuild, file
             _add_text(archive, name, text, mode)
         _add_files(archive, TASK_FILES, files, None)
         for folder, (patterns, mode) in plan.with_mode.items():
-            wanted = re.compile(
-                "|".join(f"{glob_pattern(each)}(?:/.*)?" if each else ".*" for each in patterns)
-            )
-            _add_files(archive, folder, (file for file in files if wanted.fullmatch(file.name)), mode)
+            wanted = [tree_pattern(each or "**") for each in patterns]
+            chosen = (file for file in files if any(each.fullmatch(file.name) for each in wanted))
+            _add_files(archive, folder, chosen, mode)
     target.seek(0)
 
 
@@ -32,9 +30,7 @@ def _add_text(archive: tarfile.TarFile, name: str, text: str, mode: int) -> None
 
 
 def _add_files(archive: tarfile.TarFile, folder: str, files: Iterable[ContextFile], mode: int | None) -> None:
-    top = tarfile.TarInfo(folder)
-    top.type, top.mode = tarfile.DIRTYPE, 0o755
-    archive.addfile(top)
+    archive.addfile(tar_header(folder, tarfile.DIRTYPE))
     for file in files:
         info = file.tar_info()
         info.name, info.mode = f"{folder}/{file.name}", info.mode if mode is None else mode

@@ -3,7 +3,6 @@
 import io
 import os
 import tarfile
-import time
 import urllib.request
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from runner.common.errors import MachineError
 from runner.common.text import printable
+from runner.sandbox.image.context import tar_header
 from runner.sandbox.image.debian.mirror import Mirror, open_mirror
 from runner.sandbox.image.debian.packages import open_data
 from runner.sandbox.image.debian.recipe import Boot, Recipe
@@ -77,9 +77,8 @@ def _write_first(
     with tarfile.open(path, "w") as archive:
 
         def add(name: str, kind: bytes = tarfile.REGTYPE, data: bytes = b"", link: str = "") -> None:
-            info = tarfile.TarInfo(name)
-            info.type, info.linkname, info.size = kind, link, len(data)
-            info.mode, info.mtime = 0o755 if kind == tarfile.DIRTYPE else 0o644, int(time.time())
+            info = tar_header(name, kind, len(data))
+            info.linkname = link
             archive.addfile(info, io.BytesIO(data))
 
         for name in ["usr", *(f"usr/{name}" for name in recipe.merged), "stand-in"]:

@@ -6,13 +6,12 @@ import lzma
 import posixpath
 import re
 import tarfile
-import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from runner.sandbox.image.context import content_key, glob_pattern
+from runner.sandbox.image.context import content_key, tar_header, tree_pattern
 from runner.sandbox.native.images import sources
 from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.native.images.sources import BuildContext, CopySource, clean, renamed, resolve, stat_path
@@ -145,8 +144,7 @@ def _unpacked(session: BuildSession, source: CopySource, stack: ExitStack) -> Co
         members = sources.archive_members(archive)
     except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise BuildError(f"{source.path} is a damaged archive: {error}.") from None
-    top = tarfile.TarInfo("")
-    top.type = tarfile.DIRTYPE
+    top = tar_header("", tarfile.DIRTYPE)
     return CopySource(source.path, [(top, io.BytesIO), *members]) if members else source
 
 
@@ -170,8 +168,7 @@ class _Writer:
         if real not in self._folders:
             self.make_folder(posixpath.dirname(real))
             if (found := self._stat(real)) is None:
-                info = tarfile.TarInfo(real)
-                info.type, info.mode, info.mtime = tarfile.DIRTYPE, 0o755, int(time.time())
+                info = tar_header(real, tarfile.DIRTYPE)
                 info.uid, info.gid = self.owner or (0, 0)
                 self.archive.addfile(info)
             elif not found.isdir():
@@ -181,7 +178,7 @@ class _Writer:
 
     def add(self, source: CopySource, request: Copy) -> None:
         target = self._target(source, request)
-        excluded = [re.compile(f"{glob_pattern(clean(glob))}(?:/.*)?") for glob in request.excludes]
+        excluded = [tree_pattern(clean(glob)) for glob in request.excludes]
         for info, opener in source.members:
             self.session.check()
             name = info.name or posixpath.basename(source.path)

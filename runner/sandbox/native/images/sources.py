@@ -6,7 +6,6 @@ import io
 import posixpath
 import re
 import tarfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,13 +13,14 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import unquote, urlsplit
 
-from runner.sandbox.image.context import ContextFile, glob_pattern
+from runner.sandbox.image.context import ContextFile, glob_pattern, tar_header
 from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.protocol import BuildError, Container
 
 _MOST_LINKS = 40
 StatPath = Callable[[str], tarfile.TarInfo | None]
 Opener = Callable[[], IO[bytes]]
+Entry = tuple[tarfile.TarInfo, Opener]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class CopySource:
 
     # Its path as it was asked for, from the top of where it lives.
     path: str
-    members: Sequence[tuple[tarfile.TarInfo, Opener]]
+    members: Sequence[Entry]
 
     @property
     def is_folder(self) -> bool:
@@ -90,12 +90,6 @@ def _opener(path: Path) -> Opener:
     return lambda: path.open("rb")
 
 
-def _folder_info() -> tarfile.TarInfo:
-    info = tarfile.TarInfo("")
-    info.type, info.mode, info.mtime = tarfile.DIRTYPE, 0o755, int(time.time())
-    return info
-
-
 class BuildContext:
     def __init__(self, files: Sequence[ContextFile]) -> None:
         self._files = {file.name: file for file in files}
@@ -117,7 +111,7 @@ class BuildContext:
 
     def sources(self, wanted: str) -> Iterator[CopySource]:
         for path, real, files in self.select(wanted):
-            members: list[tuple[tarfile.TarInfo, Opener]] = [] if real else [(_folder_info(), io.BytesIO)]
+            members: list[Entry] = [] if real else [(tar_header("", tarfile.DIRTYPE), io.BytesIO)]
             for file in files:
                 info = file.tar_info()
                 info.name = _inside(file.name, real) or ""
@@ -138,7 +132,7 @@ def renamed(info: tarfile.TarInfo, name: str) -> tarfile.TarInfo:
     return new
 
 
-def archive_members(archive: tarfile.TarFile) -> list[tuple[tarfile.TarInfo, Opener]]:
+def archive_members(archive: tarfile.TarFile) -> list[Entry]:
     def opener(info: tarfile.TarInfo) -> Opener:
         return lambda: archive.extractfile(info) or io.BytesIO()
 
@@ -181,9 +175,8 @@ def _names_under(sandbox: Container, folder: str) -> list[str]:
 
 
 def from_text(name: str, text: str) -> CopySource:
-    info, data = tarfile.TarInfo(""), text.encode()
-    info.size, info.mode, info.mtime = len(data), 0o644, int(time.time())
-    return CopySource(name, [(info, lambda: io.BytesIO(data))])
+    data = text.encode()
+    return CopySource(name, [(tar_header("", size=len(data)), lambda: io.BytesIO(data))])
 
 
 def from_url(session: BuildSession, url: str, checksum: str | None, stack: ExitStack) -> CopySource:
@@ -197,8 +190,7 @@ def from_url(session: BuildSession, url: str, checksum: str | None, stack: ExitS
         raise BuildError(str(error)) from None
     if checksum and checksum != (found := digest_of(file)):
         raise BuildError(f"the download's checksum is {found}, not the one that --checksum gives.")
-    info = tarfile.TarInfo("")
-    info.size, info.mode, info.mtime = file.seek(0, io.SEEK_END), 0o600, int(time.time())
+    info = tar_header("", size=file.seek(0, io.SEEK_END), mode=0o600)
 
     def rewound() -> IO[bytes]:
         file.seek(0)
