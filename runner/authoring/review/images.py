@@ -14,7 +14,7 @@ from runner.bundle.contents import list_files
 from runner.bundle.dockerfile import Dockerfile, Instruction
 from runner.bundle.task import Environment
 from runner.sandbox.image.context import context_files, tree_pattern
-from runner.sandbox.image.stages import Scope, declare_arguments
+from runner.sandbox.image.stages import StageScope, declare_arguments
 from runner.sandbox.protocol import ImageSource
 
 _ANSWER_NAME = re.compile(
@@ -58,7 +58,7 @@ def bases(subject: Subject) -> Iterator[Finding]:
 
 def _expanded(word: str, dockerfile: Dockerfile) -> str:
     """The word with the defaults of the first ARGs filled in. Other variables stay as they are."""
-    scope = Scope(arguments={name: f"${name}" for name in re.findall(r"\$\{?(\w+)\}?(?![:\w-])", word)})
+    scope = StageScope(arguments={name: f"${name}" for name in re.findall(r"\$\{?(\w+)\}?(?![:\w-])", word)})
     with contextlib.suppress(ValueError):
         for instruction in dockerfile.arguments:
             scope = declare_arguments(instruction, scope, {}, {})

@@ -22,7 +22,7 @@ Base = TypeVar("Base")
 
 
 @dataclass(frozen=True)
-class Scope:
+class StageScope:
     """What earlier lines and the base image have set, at one point in a stage."""
 
     env: Mapping[str, str] = field(default_factory=dict)
@@ -42,8 +42,8 @@ class ResolvedLine(Generic[Base]):
     """An instruction, with the scope before and after it."""
 
     instruction: Instruction
-    before: Scope
-    after: Scope
+    before: StageScope
+    after: StageScope
     # The stages and images that it reads, by their names as written.
     sources: Mapping[str, "ResolvedStage[Base] | Base"] = field(default_factory=dict)
 
@@ -89,7 +89,7 @@ class ResolvedStage(Generic[Base]):
     parent: "ResolvedStage[Base] | Base"
     lines: tuple[ResolvedLine[Base], ...]
     # As it is after the last line.
-    scope: Scope
+    scope: StageScope
 
 
 @dataclass
@@ -98,7 +98,7 @@ class StageResolver(Generic[Base]):
     build_args: Mapping[str, str]
     architecture: str
     # Gives the image of this name, which the line asks for, and the scope that it starts a stage with.
-    find_base: Callable[[str, ResolvedLine[Base]], tuple[Base, Scope]]
+    find_base: Callable[[str, ResolvedLine[Base]], tuple[Base, StageScope]]
     # Surrounds the work on each instruction, to add its place to an error. Bad syntax is a ValueError.
     locate_errors: Callable[[Instruction], AbstractContextManager[object]]
     # Whether a stage has its parent's ARGs. In Docker's classic builder it does not.
@@ -119,7 +119,9 @@ class StageResolver(Generic[Base]):
         """The target stage, or else the last. A stage that it does not need is never looked at."""
         for instruction in self.dockerfile.arguments:
             with self.locate_errors(instruction):
-                scope = declare_arguments(instruction, Scope(arguments=self._globals), self.build_args, {})
+                scope = declare_arguments(
+                    instruction, StageScope(arguments=self._globals), self.build_args, {}
+                )
                 self._globals = dict(scope.arguments)
         names = [stage.name for stage in self.dockerfile.stages]
         if target and target.lower() not in names:
@@ -128,7 +130,7 @@ class StageResolver(Generic[Base]):
 
     def _stage(self, index: int) -> ResolvedStage[Base]:
         if index not in self._resolved:
-            stage, outer = self.dockerfile.stages[index], Scope(arguments=self._globals)
+            stage, outer = self.dockerfile.stages[index], StageScope(arguments=self._globals)
             start: ResolvedLine[Base] = ResolvedLine(stage.start, outer, outer)
             with self.locate_errors(stage.start):
                 parent, scope = self._named(start.expand(stage.base), start, index)
@@ -145,7 +147,7 @@ class StageResolver(Generic[Base]):
 
     def _named(
         self, name: str, line: ResolvedLine[Base], index: int
-    ) -> tuple[ResolvedStage[Base] | Base, Scope]:
+    ) -> tuple[ResolvedStage[Base] | Base, StageScope]:
         """A stage before the one at `index`, by its name or number, or else an image."""
         for earlier, stage in enumerate(self.dockerfile.stages[:index]):
             if name.lower() == stage.name or (name.isdecimal() and int(name) == earlier):
@@ -156,7 +158,7 @@ class StageResolver(Generic[Base]):
         parsed = parse_dockerfile(f"FROM base\n{text}", self.dockerfile.path)
         return replace(parsed.stages[0].instructions[0], line=start.line)
 
-    def _line(self, instruction: Instruction, scope: Scope, index: int) -> ResolvedLine[Base]:
+    def _line(self, instruction: Instruction, scope: StageScope, index: int) -> ResolvedLine[Base]:
         line: ResolvedLine[Base] = ResolvedLine(instruction, scope, scope)
         match instruction.keyword:
             case "ARG":
@@ -180,8 +182,8 @@ class StageResolver(Generic[Base]):
 
 
 def declare_arguments(
-    instruction: Instruction, scope: Scope, given: Mapping[str, str], outer: Mapping[str, str]
-) -> Scope:
+    instruction: Instruction, scope: StageScope, given: Mapping[str, str], outer: Mapping[str, str]
+) -> StageScope:
     """The scope after an ARG. A name has its `given` value, else its default, else its `outer` value."""
     for name, default in instruction.pairs:
         if name in given:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from runner.bundle.dockerfile import parse_dockerfile
-from runner.sandbox.image.stages import Scope, StageResolver
+from runner.sandbox.image.stages import StageResolver, StageScope
 from runner.sandbox.protocol import BuildError
 
 STAGES = """
@@ -28,7 +28,7 @@ def resolve(text, target=None, given=None, **rules):
 
     def find_base(name, _):
         asked.append(name)
-        return name, Scope({"PATH": "/bin"})
+        return name, StageScope({"PATH": "/bin"})
 
     dockerfile = parse_dockerfile(text, Path("Dockerfile"))
     resolver = StageResolver(dockerfile, given or {}, "arm64", find_base, lambda _: nullcontext(), **rules)

@@ -49,21 +49,13 @@ class _Build:
     output: str = ""
 
     def text(self, wrapper: run_wrapper.RunWrapper) -> str:
-        return "\n".join(
-            [f"# escape={self.dockerfile.escape}", *(step.render(wrapper) for step in self.plan.steps), ""]
-        )
+        steps = [step.render(wrapper) for step in self.plan.steps]
+        return "\n".join([f"# escape={self.dockerfile.escape}", *steps, ""])
 
     def failure(self, cause: str) -> BuildError:
-        place = (
-            f"{self.dockerfile.path}:{self.at.line}: {str(self.at)[:200]}"
-            if self.at
-            else self.dockerfile.path
-        )
-        lines = [
-            f"{place}",
-            cause,
-            *(f"  {line}" for line in self.output.strip().splitlines()[-SHOWN_LINES:]),
-        ]
+        place = f":{self.at.line}: {str(self.at)[:200]}" if self.at else ""
+        shown = self.output.strip().splitlines()[-SHOWN_LINES:]
+        lines = [f"{self.dockerfile.path}{place}", cause, *(f"  {line}" for line in shown)]
         return BuildError(mask("\n".join(lines).replace(f"{TASK_FILES}/", ""), build_settings().secrets))
 
 
@@ -144,29 +136,18 @@ class Builder:
             # BuildKit keeps the files of each folder name, and reuses any whose size and time match.
             context = folder / build.tag.partition(":")[2]
             _copy_files(build.files, context)
-            (folder / "Dockerfile").write_text(
-                build.text(run_wrapper.through_secret(script)), encoding="utf-8"
-            )
+            text = build.text(run_wrapper.through_secret(script))
+            (folder / "Dockerfile").write_text(text, encoding="utf-8")
             # The task's own rules have been applied, and must not be again.
             (folder / "Dockerfile.dockerignore").write_text("/.nothing-more\n")
             (folder / "settings").write_text(script, encoding="utf-8")
-            argv = [
-                "docker",
-                "build",
-                "--progress=plain",
-                f"--tag={build.tag}",
-                f"--file={folder}/Dockerfile",
-            ]
+            argv = ["docker", "build", "--progress=plain", f"--tag={build.tag}"]
+            argv += [f"--file={folder}/Dockerfile"]
             argv += [f"--secret=id={run_wrapper.SECRET},src={folder}/settings"] if script else []
             argv += [] if self._engine.has_bridge else ["--network=host"]
             # Only the engine's own builder sees the bases in its store.
-            env = {
-                **os.environ,
-                "DOCKER_BUILDKIT": "1",
-                "BUILDX_BUILDER": "default",
-                "DOCKER_CONTEXT": "default",
-            }
-            env.update(engine_variables(self._engine.near_end))
+            own = {"DOCKER_BUILDKIT": "1", "BUILDX_BUILDER": "default", "DOCKER_CONTEXT": "default"}
+            env = {**os.environ, **own, **engine_variables(self._engine.near_end)}
             code, _, build.output = run_program(
                 [*argv, str(context)], env, deadline, self._resources.check_open
             )

@@ -21,8 +21,8 @@ from runner.sandbox.image.stages import (
     MOUNT_SOURCE,
     ResolvedLine,
     ResolvedStage,
-    Scope,
     StageResolver,
+    StageScope,
 )
 from runner.sandbox.protocol import BuildError
 
@@ -102,14 +102,14 @@ class Rewriter:
         except ValueError as error:
             raise BuildError(f"{self._file.path}:{instruction.line}: {error}.") from None
 
-    def _find_base(self, name: str, _: Line) -> tuple[EngineImage | None, Scope]:
+    def _find_base(self, name: str, _: Line) -> tuple[EngineImage | None, StageScope]:
         if name == SCRATCH:
-            return None, Scope()
+            return None, StageScope()
         if name not in self._images:
             self._images[name] = self._choose_base(name)
             self._plan.bases.append(self._images[name])
         base = self._images[name]
-        return base, Scope(base.image.env, base.shell or DEFAULT_SHELL)
+        return base, StageScope(base.image.env, base.shell or DEFAULT_SHELL)
 
     def _name(self, stage: ResolvedStage[EngineImage | None] | EngineImage | None) -> str:
         """What the engine calls an image or a stage. A stage joins the plan here, after all that it needs."""

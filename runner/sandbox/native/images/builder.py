@@ -10,7 +10,7 @@ from dataclasses import replace
 from runner.bundle.dockerfile import Instruction, read_dockerfile
 from runner.sandbox.image.context import context_files
 from runner.sandbox.image.references import architecture, architecture_in
-from runner.sandbox.image.stages import ResolvedLine, ResolvedStage, Scope, StageResolver
+from runner.sandbox.image.stages import ResolvedLine, ResolvedStage, StageResolver, StageScope
 from runner.sandbox.native.images import copying, running
 from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.session import BuildSession
@@ -59,13 +59,13 @@ class NativeBuilder:
         except (BuildError, SandboxWrecked, ValueError, OSError) as error:
             raise StepFailed(f"{self.dockerfile.path}:{step.line}: {_title(step)}\nfailed: {error}") from None
 
-    def _find_base(self, name: str, line: Line) -> tuple[StoredImage, Scope]:
+    def _find_base(self, name: str, line: Line) -> tuple[StoredImage, StageScope]:
         _check_platform(line.platform)
         below = [stage.name for stage in self.dockerfile.stages if stage.start.line > line.instruction.line]
         if name.isdecimal() or name.lower() in below:
             raise BuildError(f"{name} is not a stage above this one. Move that stage up.")
         image = self._base(name)
-        return image, Scope(image.env, image.shell, image.triggers)
+        return image, StageScope(image.env, image.shell, image.triggers)
 
     def _image(self, stage: ResolvedStage[StoredImage] | StoredImage) -> StoredImage:
         """The image of a stage, which is built on first use."""
@@ -144,7 +144,7 @@ class NativeBuilder:
         return replace(image, layers=(*image.layers, layer))
 
 
-def _in_scope(image: StoredImage, scope: Scope) -> StoredImage:
+def _in_scope(image: StoredImage, scope: StageScope) -> StoredImage:
     return replace(image, env=scope.env, shell=scope.shell, triggers=scope.triggers)
 
 
