@@ -15,11 +15,11 @@ from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
 from runner.common.errors import MachineError
+from runner.environment.host import Host
+from runner.environment.settings import TrialSettings
 from runner.sandbox.archive import Member, packed
 from runner.sandbox.backends import open_backend
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.settings import TrialSettings
+from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
 from tests.support.bundles import write_task
 
@@ -29,9 +29,9 @@ ROUNDS, BATCH = 5, 5
 def _ours(task: Task, mode: str, scratch: str, trials: int = BATCH) -> str:
     """Returns the image that the trials ran on."""
     spec = TrialSpec(task, AgentSpec(), TrialSettings(verifier_mode=mode))
-    with Context(open_backend("docker")) as context:
+    with Host(open_backend("docker")) as host:
         for _ in range(trials):
-            result = LiveTrial(context, spec, Path(tempfile.mkdtemp(dir=scratch))).run()
+            result = run_trial(host, spec, Path(tempfile.mkdtemp(dir=scratch)))
             assert result.score == 1, result.error
     return result.image
 

@@ -13,11 +13,11 @@ from runner.agents.protocol import Assignment
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
 from runner.common.errors import MachineError
+from runner.environment.host import Host
+from runner.environment.settings import TrialSettings
 from runner.sandbox.backends import NAMES, open_backend
 from runner.sandbox.protocol import Exit
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.settings import TrialSettings
+from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
 from tests.support.bundles import write_task
 from tests.support.installed import CLAUDE, CODEX, Vendor, playing
@@ -26,7 +26,7 @@ from tests.support.model_server import KEY
 REPEATS = 5
 
 
-def _trial(context: Context, spec: TrialSpec) -> tuple[float, float]:
+def _trial(host: Host, spec: TrialSpec) -> tuple[float, float]:
     """The seconds of a whole trial, and of the agent's program in it."""
     inside, run = [], Assignment.run
 
@@ -36,14 +36,14 @@ def _trial(context: Context, spec: TrialSpec) -> tuple[float, float]:
         return ended[0]
 
     with tempfile.TemporaryDirectory() as folder, patch.object(Assignment, "run", timed):
-        trial = LiveTrial(context, spec, Path(folder))
-        whole = seconds(trial.run)
-    if trial.result.status != "graded":
-        raise RuntimeError(f"The trial was not graded: {trial.result.error}")
+        results = []
+        whole = seconds(lambda: results.append(run_trial(host, spec, Path(folder))))
+    if results[0].status != "graded":
+        raise RuntimeError(f"The trial was not graded: {results[0].error}")
     return whole, sum(inside)
 
 
-def _figures(context: Context, idle: TrialSpec, vendor: Vendor) -> list[Figure]:
+def _figures(host: Host, idle: TrialSpec, vendor: Vendor) -> list[Figure]:
     with (
         vendor.server(playing()) as server,
         patch.dict(os.environ, ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=KEY),
@@ -51,9 +51,9 @@ def _figures(context: Context, idle: TrialSpec, vendor: Vendor) -> list[Figure]:
         spec = replace(
             idle, agent=AgentSpec(name=vendor.agent, model=vendor.model, base_url=f"{server.url}/v1")
         )
-        _trial(context, spec)
-        pairs = [(_trial(context, spec), _trial(context, idle)[0]) for _ in range(REPEATS)]
-    name = f"{vendor.agent} on {context.backend.name}"
+        _trial(host, spec)
+        pairs = [(_trial(host, spec), _trial(host, idle)[0]) for _ in range(REPEATS)]
+    name = f"{vendor.agent} on {host.backend.name}"
     added = [whole - own - baseline for (whole, own), baseline in pairs]
     return [
         Figure(f"{name}: added to a nop trial", added, "s", at_most=0.5),
@@ -71,7 +71,7 @@ def measure() -> list[Figure]:
             except MachineError as error:
                 figures.append(Figure(f"installed agents on {name}", [], "s", note=str(error)))
                 continue
-            with Context(backend) as context:
+            with Host(backend) as host:
                 for vendor in (CLAUDE, CODEX):
-                    figures += _figures(context, idle, vendor)
+                    figures += _figures(host, idle, vendor)
     return figures

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from runner.common.cancel import Cancel
 from runner.job.planning import plan_job
-from runner.job.running import Watcher, run_job
+from runner.job.running import JobObserver, run_job
 from runner.job.settings import agent_specs, job_settings
 from runner.records.job import Job
 
 if TYPE_CHECKING:
+    from runner.agents.custom import UserAgent
     from runner.authoring.review import Review
     from runner.authoring.validate.results import Validation
 
 Place = str | os.PathLike[str]
 
 
-class _Warner(Watcher):
+class _Warner(JobObserver):
     def warning(self, message: str) -> None:
         warnings.warn(message, stacklevel=1)
 
@@ -30,7 +31,7 @@ def _listed(values: Any) -> list[Any]:
 def run(
     paths: Place | Iterable[Place],
     *,
-    agents: str | Iterable[str] = (),
+    agents: "str | UserAgent | Iterable[str | UserAgent]" = (),
     models: str | Iterable[str] = (),
     seeds: int | Iterable[int] | None = None,
     attempts: int = 1,
@@ -96,7 +97,9 @@ def validate(
     }
     checks = chosen_checks(_listed(only), _listed(skip))
     settings = ValidationSettings(job_settings(job), checks, strict, changed_since, record)
-    return checking.validate_tasks(settings, lambda names: pass_variables, checking.Watcher(), Cancel())
+    return checking.validate_tasks(
+        settings, lambda names: pass_variables, checking.ValidationObserver(), Cancel()
+    )
 
 
 def review(

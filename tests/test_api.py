@@ -3,12 +3,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
 import pytest
 
 import runner
+from tests.support import cli
 from tests.support.bundles import OFFLINE, write_task
 
 pytestmark = pytest.mark.usefixtures("native")
@@ -130,3 +132,20 @@ def test_the_training_example_learns():
     example = Path(__file__).parents[1] / "examples/training_loop.py"
     printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
     assert printed.count("over 8 trials") == 5 and printed.endswith("It prefers: sort -n | tail -n 1\n")
+
+
+def test_run_takes_agent_objects_as_a_session_does(native, tmp_path):
+    @dataclass
+    class Writer:
+        answer: int
+
+        async def run(self, instruction, sandbox):
+            await sandbox.exec(f"echo {self.answer} > /app/answer.txt")
+
+    task, jobs = write_task(tmp_path / "task"), tmp_path / "jobs"
+    job = runner.run(task, agents=[Writer(42), Writer(41), "nop"], jobs_dir=jobs)
+    assert [trial.score for trial in job.trials] == [1, 0, 0]
+    assert runner.run(task, agents=Writer(42), jobs_dir=jobs).trials[0].score == 1
+    assert "agent object, which was not saved" in cli.runner("resume", job.dir, expect=2).stderr
+    with pytest.raises(runner.InputError, match="needs a method"):
+        runner.run(task, agents=[42], jobs_dir=jobs)

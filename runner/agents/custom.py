@@ -1,4 +1,4 @@
-"""A user's own agent: `-a module:Class`, or an object given to a `Session`."""
+"""A user's own agent: `-a module:Class`, or an object given to the Python API."""
 
 import asyncio
 import hashlib
@@ -37,10 +37,9 @@ class _OverBudget(BaseException):
 
 
 class CustomAgent(Agent):
-    def __init__(
-        self, spec: AgentSpec, given: UserAgent | None = None, loop: asyncio.AbstractEventLoop | None = None
-    ) -> None:
-        """`given` runs on `loop`. Without it, the spec's class is made, and gets a loop of its own."""
+    def __init__(self, spec: AgentSpec, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        """Without a `loop`, each step gets one of its own. Without an instance in the spec, one is made."""
+        given: UserAgent | None = spec.instance
         self._spec, self._object, self._loop = spec, given, loop
         self._meter = CostMeter(spec.max_trial_cost)
         self._class = _import(spec.name) if given is None else type(given)

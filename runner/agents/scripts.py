@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner.agents.protocol import Agent, Assignment, Outcome
+from runner.agents.spec import AgentSpec
 from runner.bundle.contents import digest_of, list_files, script_fault
 from runner.bundle.task import Step, Task
 from runner.bundle.templates import resolve_env
@@ -118,12 +119,14 @@ class UserScript(Script):
         return hashlib.sha256(self._path.read_bytes()).hexdigest()
 
 
-def script_agent(name: str) -> Agent:
-    kind, _, argument = name.partition(":")
+def script_agent(spec: AgentSpec) -> Agent:
+    kind, argument = spec.kind, spec.argument
     if kind == "trap":
         return Trap(argument)
     if kind == "script":
         if not argument or not Path(argument).exists():
-            raise InputError(f"-a {name}: there is no such file. Name a script, or a folder with a solve.sh.")
+            raise InputError(
+                f"-a {spec.name}: there is no such file. Name a script, or a folder with a solve.sh."
+            )
         return UserScript(Path(argument))
     return Oracle() if kind == "oracle" else Nop()

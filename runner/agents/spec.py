@@ -1,12 +1,40 @@
 """Which agent to run, as plain data: it is saved with a job, and sent to other machines."""
 
+import os
+from typing import Any, Literal, Self
+
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from runner.common.errors import InputError
+
+AgentKind = Literal["oracle", "nop", "trap", "script", "model", "file", "installed", "class"]
+_BY_NAME: dict[str, AgentKind] = {
+    "oracle": "oracle", "nop": "nop", "model": "model", "claude-code": "installed", "codex": "installed",
+}  # fmt: skip
+_BY_PREFIX: dict[str, AgentKind] = {"trap:": "trap", "script:": "script"}
+
+
+def parse_agent(name: str) -> tuple[AgentKind, str]:
+    """The kind of agent that `-a` names, and its argument: a trap, program, class or path."""
+    for prefix, kind in _BY_PREFIX.items():
+        if name.startswith(prefix):
+            return kind, name.removeprefix(prefix)
+    if name in _BY_NAME:
+        return _BY_NAME[name], name
+    if name.lower().endswith((".yaml", ".yml")):
+        return "file", name
+    if ":" in name:
+        return "class", name
+    raise InputError(
+        f"There is no agent {name!r}. Use oracle, nop, trap:NAME, script:PATH, claude-code, codex, "
+        "module:Class or the path of an agent.yaml; or give -m alone."
+    )
 
 
 class AgentSpec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    # oracle, nop, trap:NAME, script:PATH, model, claude-code, codex, module:Class, or an agent.yaml.
+    # As `-a` takes it.
     name: str = "oracle"
     # provider/model
     model: str | None = None
@@ -18,9 +46,33 @@ class AgentSpec(BaseModel):
     # Dollars for a million tokens: input, output, and optionally cached input.
     price: tuple[NonNegativeFloat, ...] | None = Field(None, min_length=2, max_length=3)
     resume_trajectory: bool = False
+    # An object of the named class that the Python API was given. It is the one thing here that is not saved.
+    instance: Any = Field(None, exclude=True, repr=False)
 
     @property
     def label(self) -> str:
         if self.model is None:
             return self.name
         return self.model if self.name == "model" else f"{self.name} {self.model}"
+
+    @property
+    def kind(self) -> AgentKind:
+        return parse_agent(self.name)[0]
+
+    @property
+    def argument(self) -> str:
+        return parse_agent(self.name)[1]
+
+    @property
+    def is_script(self) -> bool:
+        """Whether it is one of the agents that take no model."""
+        return self.kind in ("oracle", "nop", "trap", "script")
+
+    @property
+    def runs_solution(self) -> bool:
+        """Whether it gets the variables under `[solution.env]`."""
+        return self.kind in ("oracle", "trap")
+
+    def at(self, path: str | os.PathLike[str]) -> Self:
+        """The same script or agent.yaml, found at another path."""
+        return self.model_copy(update={"name": f"{'script:' if self.kind == 'script' else ''}{path}"})

@@ -29,17 +29,16 @@ def export(
     """Write a task as plain Harbor bundles, one for each seed."""
     from runner.authoring.export import caveats, export_task
     from runner.bundle.load import load_task
-    from runner.job.consent import agreed_variables
+    from runner.environment.settings import TrialSettings
     from runner.job.settings import parse_seeds
-    from runner.trial.settings import TrialSettings
+    from runner.trial.admission import admit
 
     task = load_task(path)
     chosen = None if seeds is None else parse_seeds(seeds)
-    settings = TrialSettings(
-        replace_images=pairs(replace_image, "--replace-image"),
-        # Only the generator runs here. Elsewhere a template is exported as it is written.
-        host_variable_names=agreed_variables([task], lambda _: yes, oracle=False) if task.generator else (),
-    )
+    settings = TrialSettings(replace_images=pairs(replace_image, "--replace-image"))
+    # Only the generator runs here. Elsewhere a template is exported as it is written.
+    if task.generator:
+        settings = admit([task], (), settings, lambda _: yes)
     for written in export_task(task, folder, chosen, backend, settings, functools.cache(note)):
         print(printable(written), flush=True)
     for caveat in [*task.warnings, *caveats(task)]:

@@ -29,9 +29,9 @@ def image() -> None:
 def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: ReplaceImage = None) -> None:
     """Build the images of these tasks now, so that running them needs no network."""
     from runner.bundle.load import find_tasks
+    from runner.environment import images
     from runner.sandbox.backends import open_backend
     from runner.sandbox.protocol import BackendOptions, BuildError
-    from runner.trial import images
 
     options = BackendOptions(pairs(replace_image, "--replace-image"))
     tasks, errors = find_tasks(paths)

@@ -17,12 +17,12 @@ from runner.common import preload
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled
 from runner.common.text import count
-from runner.job.consent import Consent
-from runner.job.planning import Work
-from runner.job.running import Watcher, run_job
+from runner.job.planning import PlannedJob
+from runner.job.running import JobObserver, run_job
 from runner.records.job import Job
 from runner.records.plan import Slot
 from runner.records.trial import StepResult, TrialResult
+from runner.trial.admission import Consent
 
 INTERRUPTED = "Interrupted."
 # In a larger job, a terminal's bar says enough.
@@ -60,11 +60,11 @@ def stopped_by_signals() -> Iterator[Cancel]:
             signal.signal(signum, handler)
 
 
-class Follower(Watcher):
-    def __init__(self, work: Work, bar: Bar) -> None:
-        self._work, self._bar = work, bar
-        self._planned, self._finished = work.plan.size(), 0
-        self.summary = Summary(work.settings.min_score)
+class JobProgress(JobObserver):
+    def __init__(self, planned: PlannedJob, bar: Bar) -> None:
+        self._job, self._bar = planned, bar
+        self._planned, self._finished = planned.plan.size(), 0
+        self.summary = Summary(planned.settings.min_score)
 
     def warning(self, message: str) -> None:
         self._bar.line(f"warning: {message}", "yellow")
@@ -77,12 +77,12 @@ class Follower(Watcher):
         self._bar.start(self._planned)
 
     def step_finished(self, slot: Slot, step: StepResult) -> None:
-        if self._planned == 1 and len(self._work.tasks[slot.task].steps) > 1:
+        if self._planned == 1 and len(self._job.tasks[slot.task].steps) > 1:
             self._bar.line(f"step {step.name}: reward {number(step.reward)}")
 
     def trial_finished(self, trial: TrialResult, *, earlier: bool) -> None:
         self.summary.add(trial)
-        if self._work.plan.regrade_of:
+        if self._job.plan.regrade_of:
             self.summary.add_regraded(trial)
         self._finished += 1
         counts = self.summary.counts
@@ -91,17 +91,17 @@ class Follower(Watcher):
             self._bar.line(f"[{self._finished}/{self._planned}] {title(trial)}: {outcome(trial)}")
 
 
-def run_and_report(work: Work, folder: Path | None, *, as_json: bool) -> None:
+def run_and_report(planned: PlannedJob, folder: Path | None, *, as_json: bool) -> None:
     preload.want("rich.console", "rich.table")
     # Users' agents and tools run in this process, and what they print is no part of the result.
     with stopped_by_signals() as cancel, redirect_stdout(sys.stderr), Bar() as bar:
-        follower = Follower(work, bar)
-        ended = run_job(work, follower, cancel, folder)
+        progress = JobProgress(planned, bar)
+        ended = run_job(planned, progress, cancel, folder)
     if as_json:
         print_json(ended.job.to_json())
     else:
-        follower.summary.show(ended.job)
-    counts = follower.summary.counts
+        progress.summary.show(ended.job)
+    counts = progress.summary.counts
     if cancel.reason == INTERRUPTED:
         raise Cancelled(f"Interrupted. Go on with: runner resume {ended.job.dir}")
     if ended.stopped:

@@ -16,7 +16,7 @@ from runner.common.errors import InputError, MachineError
 from runner.common.text import count, printable
 
 if TYPE_CHECKING:
-    from runner.job.planning import Work
+    from runner.job.planning import PlannedJob
 
 app = new_command()
 Many = list[str] | None
@@ -143,11 +143,11 @@ def run(
         jobs_dir=jobs_dir,
         job_name=job_name,
     )
-    work = plan_job(job_settings(values), consent(yes or dry_run))
+    planned = plan_job(job_settings(values), consent(yes or dry_run))
     if dry_run:
-        _preview(work, as_json)
+        _preview(planned, as_json)
     else:
-        run_and_report(work, None, as_json=as_json)
+        run_and_report(planned, None, as_json=as_json)
 
 
 def _from_files(files: list[Path] | None) -> dict[str, Any]:
@@ -173,23 +173,29 @@ def _typed(value: str) -> Any:
         return value
 
 
-def _preview(work: "Work", as_json: bool) -> None:
+def _preview(planned: "PlannedJob", as_json: bool) -> None:
     from runner.job.executor import open_executor
     from runner.job.running import refusals
+    from runner.trial.admission import cannot_run_here
 
-    with closing(open_executor(work.settings, note)) as executor:
-        refused, backend = refusals(work, executor), executor.backend_name
-        for warning in [*work.warnings, *executor.warnings(work.tasks, work.settings.trial)]:
+    with closing(open_executor(planned.settings, note)) as executor:
+        refused, backend = refusals(planned, executor), executor.backend_name
+        for warning in [*planned.warnings, *executor.warnings(planned.tasks, planned.settings.trial)]:
             warn(warning)
     if as_json:
         rows = [{"task": task, "cause": cause} for task, cause in refused.items()]
         print_json(
-            {"backend": backend, "planned": work.plan.size(), "tasks": list(work.tasks), "refused": rows}
+            {
+                "backend": backend,
+                "planned": planned.plan.size(),
+                "tasks": list(planned.tasks),
+                "refused": rows,
+            }
         )
     else:
-        tasks, agents = count(len(work.tasks), "task"), count(len(work.plan.agents), "agent")
-        print(f"{count(work.plan.size(), 'trial')} of {tasks} and {agents}, on the {backend} back end.")
+        tasks, agents = count(len(planned.tasks), "task"), count(len(planned.plan.agents), "agent")
+        print(f"{count(planned.plan.size(), 'trial')} of {tasks} and {agents}, on the {backend} back end.")
         for task, cause in refused.items():
-            print(printable(f"{task} cannot run here: {cause}"))
+            print(printable(cannot_run_here(task, cause)))
     if refused:
         raise MachineError(f"This machine would refuse {count(len(refused), 'task')}.")

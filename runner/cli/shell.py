@@ -43,7 +43,7 @@ def shell(
 
     Piped input is run as a script. Nothing is kept.
     """
-    from runner.authoring.shell import Point, open_shell
+    from runner.authoring.shell import Breakpoint, open_shell
     from runner.bundle.load import load_task
     from runner.cli.jobs import consent, stopped_by_signals
     from runner.cli.terminal import attach
@@ -54,7 +54,7 @@ def shell(
     settings = job_settings({"backend": backend, "trial": options.trial_flags(context)})
     task = load_task(path)
     seed = default_seed(task) if seed is None else seed
-    point = Point(task, task.steps[0] if step is None else task.step(step), seed, after, verifier)
+    point = Breakpoint(task, task.steps[0] if step is None else task.step(step), seed, after, verifier)
 
     def greet_and_attach(sandbox: Sandbox, command: Command) -> int:
         where = f"step {point.step.name}" + ("" if seed is None else f", seed {seed}")

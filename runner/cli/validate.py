@@ -46,7 +46,7 @@ def validate(
     from runner.authoring.validate.settings import ValidationSettings, chosen_checks
     from runner.cli.jobs import consent, stopped_by_signals
     from runner.cli.progress import Bar
-    from runner.cli.validation import Follower, print_validation
+    from runner.cli.validation import ValidationProgress, print_validation
     from runner.job.settings import job_settings, parse_seeds
 
     job = {
@@ -60,7 +60,7 @@ def validate(
     checks = chosen_checks(only or [], skip or [])
     settings = ValidationSettings(job_settings(job), checks, strict, changed_since, record)
     with stopped_by_signals() as cancel, Bar() as bar:
-        result = validate_tasks(settings, consent(yes), Follower(bar, len(checks)), cancel)
+        result = validate_tasks(settings, consent(yes), ValidationProgress(bar, len(checks)), cancel)
     if as_json:
         print_json(result.to_json())
     else:

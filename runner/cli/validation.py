@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.authoring.validate.results import Check, TaskValidation, Validation
-from runner.authoring.validate.run import Watcher
+from runner.authoring.validate.run import ValidationObserver
 from runner.authoring.validate.settings import ValidationSettings
 from runner.cli.output import cell, console, table
 from runner.cli.progress import Bar
@@ -29,7 +29,7 @@ MOST_DETAILED = 4
 MOST_SEED_ROWS = 20
 
 
-class Follower(Watcher):
+class ValidationProgress(ValidationObserver):
     def __init__(self, bar: Bar, checks: int) -> None:
         self._bar, self._checks, self._trials = bar, checks, itertools.count(1)
 

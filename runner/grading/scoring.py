@@ -1,11 +1,11 @@
-"""From rewards to a score. Pure functions."""
+"""From rewards to a score."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 from runner.bundle.record import Metric
 from runner.common.limits import TOLERANCE
-from runner.records.trial import MetricResult, StepResult
+from runner.records.trial import MetricResult, StepResult, TrialResult
 
 
 def reaches(value: float | None, threshold: float) -> bool:
@@ -25,6 +25,22 @@ def step_reward(rewards: Mapping[str, float], metrics: Sequence[Metric]) -> floa
         )
         return _capped(weighted / math.fsum(weights), [_counted(metric, rewards) for metric in metrics])
     return next(iter(rewards.values())) if len(rewards) == 1 else None
+
+
+def zero_rewards(metrics: Sequence[Metric]) -> dict[str, float]:
+    """The rewards of a step whose agent left nothing that could be graded."""
+    return {"reward": 0.0, **{metric.name: 0.0 for metric in metrics}}
+
+
+def score_trial(result: TrialResult, metrics: Sequence[Metric], reward_key: str | None) -> None:
+    """Fill in the score and the metrics from the steps' rewards."""
+    if metrics:
+        result.scoring = counted_metrics(metrics, result.steps)
+        result.metrics = {metric.name: metric.value for metric in result.scoring}
+        result.score = weighted_score(result.scoring)
+    else:
+        result.metrics = plain_metrics(result.steps, result.strategy)
+        result.score = plain_score(result.steps, result.strategy, reward_key)
 
 
 def missed_threshold(step: StepResult, min_reward: float | Mapping[str, float] | None) -> str | None:

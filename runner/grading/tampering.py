@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterable
 
 from runner.common.text import printable
-from runner.sandbox.protocol import Change, Container
+from runner.records.changes import FileChange
+from runner.sandbox.protocol import Container
 
 SYSTEM = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
 HOOK = re.compile(
@@ -17,7 +18,7 @@ CODE = re.compile(r"/lib/python[\d.]*/.*\.py$|^(/usr)?(/local)?/lib.*\.so[\d.]*$
 MOST_FINDINGS = 50
 
 
-def find_tampering(changes: Iterable[Change], search_path: str, sandbox: Container) -> list[str]:
+def find_tampering(changes: Iterable[FileChange], search_path: str, sandbox: Container) -> list[str]:
     folders = list(dict.fromkeys([*filter(None, map(posixpath.normpath, search_path.split(":"))), *SYSTEM]))
     findings, added = [], []
     for change in changes:

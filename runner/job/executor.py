@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Protocol
 
 from runner.bundle.task import Task
+from runner.environment.host import open_host
+from runner.environment.settings import TrialSettings
+from runner.environment.support import unenforced
 from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
-from runner.sandbox.backends import open_backend
 from runner.sandbox.protocol import Progress
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.run import Hooks
-from runner.trial.settings import TrialSettings
+from runner.trial.admission import refusal
+from runner.trial.episode import Hooks
+from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
-from runner.trial.support import refusal, unenforced
 
 
 class Executor(Protocol):
@@ -38,17 +38,17 @@ class Executor(Protocol):
 
 class LocalExecutor:
     def __init__(self, settings: JobSettings, progress: Progress) -> None:
-        self.context = Context(open_backend(settings.backend, settings.trial.backend_options()), progress)
+        self.host = open_host(settings.backend, settings.trial, progress)
 
     @property
     def backend_name(self) -> str:
-        return self.context.backend.name
+        return self.host.backend.name
 
     def refusal(self, task: Task, settings: TrialSettings) -> str | None:
-        return refusal(task, self.context.backend, settings)
+        return refusal(task, self.host.backend, settings)
 
     def warnings(self, tasks: Mapping[str, Task], settings: TrialSettings) -> list[str]:
-        abilities = self.context.backend.abilities
+        abilities = self.host.backend.abilities
         names = sorted({name for task in tasks.values() for name in unenforced(task, abilities, settings)})
         return [f"This machine cannot enforce {', '.join(names)}. `runner doctor` says why."] if names else []
 
@@ -57,13 +57,13 @@ class LocalExecutor:
 
     def run(self, spec: TrialSpec, folder: Path, hooks: Hooks, saved: TrialResult | None) -> TrialResult:
         if saved is None:
-            return LiveTrial(self.context, spec, folder, hooks).run()
-        from runner.trial.replay import Replay
+            return run_trial(self.host, spec, folder, hooks)
+        from runner.trial.regrade import regrade_trial
 
-        return Replay(self.context, spec, folder, saved, hooks).run()
+        return regrade_trial(self.host, spec, folder, saved, hooks)
 
     def close(self) -> None:
-        self.context.backend.close()
+        self.host.backend.close()
 
 
 def open_executor(settings: JobSettings, progress: Progress) -> Executor:

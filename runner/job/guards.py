@@ -13,7 +13,7 @@ from runner.common.errors import InputError, MachineError
 from runner.records.store import SPEND
 
 
-class Purse:
+class JobBudget:
     """What a job has spent, over all its runs. Each charge is on disk at once, so a kill loses none."""
 
     def __init__(self, job: Path, most: float | None) -> None:
@@ -26,7 +26,7 @@ class Purse:
             with self._path.open("a") as file:
                 file.write(f"{dollars:.9f}\n")
 
-    def why_empty(self) -> str | None:
+    def why_spent(self) -> str | None:
         if self._most is None or self.spent < self._most:
             return None
         return (

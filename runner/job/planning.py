@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from runner.agents.choose import is_agent_file, make_agent
+from runner.agents.choose import make_agent
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.job.consent import Consent, agreed_variables, runs_solution
 from runner.job.selection import select_tasks
 from runner.job.settings import JobSettings
 from runner.records.job import is_job
 from runner.records.plan import Plan, PlannedTask, Slot
 from runner.records.trial import now
+from runner.trial.admission import Consent, admit
 from runner.trial.spec import TrialSpec, default_seed
 
 
 @dataclass
-class Work:
+class PlannedJob:
     """A plan, and the loaded things that it names."""
 
     plan: Plan
@@ -46,12 +46,10 @@ class Work:
         )
 
 
-def plan_job(settings: JobSettings, consent: Consent) -> Work:
+def plan_job(settings: JobSettings, consent: Consent) -> PlannedJob:
     tasks = select_tasks(settings)
     labels = _labels(settings.agents)
-    oracle = any(runs_solution(agent.name) for agent in settings.agents)
-    names = agreed_variables(tasks.values(), consent, oracle=oracle)
-    trial = settings.trial.model_copy(update={"host_variable_names": names})
+    trial = admit(tasks.values(), settings.agents, settings.trial, consent)
     settings = settings.model_copy(update={"trial": trial, "agents": list(map(_anchored, settings.agents))})
     rounds = len(tasks) * len(settings.seeds or [None]) * settings.attempts
     limits.TRIALS.check(rounds * len(labels), f"A job of {rounds * len(labels):,} trials")
@@ -59,8 +57,6 @@ def plan_job(settings: JobSettings, consent: Consent) -> Work:
     for task in tasks.values():
         if jobs.is_relative_to(task.path) and not jobs.is_relative_to(task.path / "jobs"):
             raise InputError(f"{jobs} is inside the task, which the job would change. Give -o another place.")
-        for step in task.steps:
-            task.verifier_mode(step, trial.verifier_mode)
     fingerprints, notices = check_agents(settings, tasks)
     plan = Plan(
         id=str(uuid.uuid4()),
@@ -70,8 +66,9 @@ def plan_job(settings: JobSettings, consent: Consent) -> Work:
         agent_fingerprints=fingerprints,
         attempts=settings.attempts,
         shard=settings.shard,
+        has_agent_objects=any(agent.instance is not None for agent in settings.agents),
     )
-    return Work(
+    return PlannedJob(
         plan, settings, tasks, [*(str(one) for task in tasks.values() for one in task.warnings), *notices]
     )
 
@@ -109,11 +106,8 @@ def _labels(agents: list[AgentSpec]) -> list[str]:
 
 def _anchored(agent: AgentSpec) -> AgentSpec:
     """With its path made absolute, so that the job can be resumed from any folder."""
-    kind, _, path = agent.name.partition(":")
-    if kind == "script" and path:
-        return agent.model_copy(update={"name": f"script:{os.path.abspath(os.path.expanduser(path))}"})
-    if is_agent_file(agent.name):
-        return agent.model_copy(update={"name": os.path.abspath(agent.name)})
+    if agent.kind in ("script", "file") and agent.argument:
+        return agent.at(os.path.abspath(os.path.expanduser(agent.argument)))
     return agent
 
 

@@ -7,41 +7,43 @@ from typing import Any
 
 from runner.bundle.load import load_task
 from runner.common.errors import InputError
-from runner.job.consent import Consent, agreed_variables
-from runner.job.planning import Work, check_agents
+from runner.job.planning import PlannedJob, check_agents
 from runner.job.settings import JobSettings, job_settings
 from runner.records.job import load_job
 from runner.records.plan import Plan
 from runner.records.trial import now
+from runner.trial.admission import Consent, admit
 
 
-def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> Work:
+def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> PlannedJob:
     """`changes` holds settings that cannot change a result, such as how many trials run at once."""
     plan, settings = _saved(folder, changes)
-    work = Work(plan, settings, {})
-    for planned in plan.tasks:
+    if plan.has_agent_objects and not plan.regrade_of:
+        raise InputError(f"{folder} was run with an agent object, which was not saved. Start a new job.")
+    planned = PlannedJob(plan, settings, {})
+    for entry in plan.tasks:
         try:
-            task = load_task(planned.path)
+            task = load_task(entry.path)
         except InputError as error:
-            work.warnings.append(f"{planned.name} no longer loads: {error}")
+            planned.warnings.append(f"{entry.name} no longer loads: {error}")
             continue
-        if task.digest == planned.digest:
-            work.tasks[planned.name] = task
+        if task.digest == entry.digest:
+            planned.tasks[entry.name] = task
         else:
-            work.warnings.append(f"{planned.path} has been edited since the job began.")
-    _check_consent(work, consent)
+            planned.warnings.append(f"{entry.path} has been edited since the job began.")
+    _check_consent(planned, consent)
     if not plan.regrade_of:
-        fingerprints, notices = check_agents(settings, work.tasks)
-        work.warnings += notices
+        fingerprints, notices = check_agents(settings, planned.tasks)
+        planned.warnings += notices
         for label, before, today in zip(plan.agents, plan.agent_fingerprints, fingerprints, strict=True):
             if before != today:
                 raise InputError(
                     f"The agent {label} has changed since the job began. Undo that, or start a new job."
                 )
-    return work
+    return planned
 
 
-def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> Work:
+def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> PlannedJob:
     old, settings = _saved(folder, {"jobs_dir": folder.resolve().parent, "max_cost": None, **changes})
     tasks = {planned.name: load_task(planned.path) for planned in old.tasks}
     for task in tasks.values():
@@ -60,10 +62,9 @@ def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> 
             ],
         }
     )
-    names = agreed_variables(tasks.values(), consent, oracle=False)
-    trial = settings.trial.model_copy(update={"host_variable_names": names})
+    trial = admit(tasks.values(), (), settings.trial, consent)
     warnings = [str(one) for task in tasks.values() for one in task.warnings]
-    return Work(plan, settings.model_copy(update={"trial": trial}), tasks, warnings)
+    return PlannedJob(plan, settings.model_copy(update={"trial": trial}), tasks, warnings)
 
 
 def _saved(folder: Path, changes: Mapping[str, Any]) -> tuple[Plan, JobSettings]:
@@ -78,10 +79,10 @@ def _saved(folder: Path, changes: Mapping[str, Any]) -> tuple[Plan, JobSettings]
     return plan, job_settings({**plan.settings, **changes}, folder / "config.json")
 
 
-def _check_consent(work: Work, consent: Consent) -> None:
+def _check_consent(planned: PlannedJob, consent: Consent) -> None:
     """A job folder may come from someone else, so what it says was agreed is asked again."""
-    names = list(work.settings.trial.host_variable_names)
-    if unset := set(names) - set(work.settings.trial.host_variables()):
+    names = list(planned.settings.trial.host_variable_names)
+    if unset := set(names) - set(planned.settings.trial.host_variables()):
         raise InputError(f"The job was started with {', '.join(sorted(unset))} set. Export it again first.")
     if names and not consent(names):
         raise InputError(f"The job passes on these variables of the host: {', '.join(names)}. Agree with -y.")

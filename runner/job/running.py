@@ -12,21 +12,21 @@ from runner.common.errors import Cancelled, InputError, MachineError, RunnerErro
 from runner.common.files import write_json
 from runner.common.text import count
 from runner.job.executor import Executor, open_executor
-from runner.job.guards import EditWatch, Purse, check_disk, signature
-from runner.job.planning import Work, new_job_folder
+from runner.job.guards import EditWatch, JobBudget, check_disk, signature
+from runner.job.planning import PlannedJob, new_job_folder
 from runner.job.threads import work_through
 from runner.records import store
 from runner.records.job import Job, read_trials, slot_of
 from runner.records.plan import Slot
 from runner.records.to_harbor import JobTotals
 from runner.records.trial import Fault, StepResult, TrialResult, Usage, now
-from runner.trial.run import Hooks
+from runner.trial.admission import cannot_run_here
+from runner.trial.episode import Hooks
+from runner.trial.run import run_with_retries
 from runner.trial.secrets import mask_folder
 
-LONGEST_BACKOFF = 60
 
-
-class Watcher:
+class JobObserver:
     """Follows a job. Its methods are called from many threads."""
 
     def warning(self, message: str) -> None: ...
@@ -42,90 +42,90 @@ class Watcher:
 
 
 @dataclass(frozen=True)
-class Ended:
+class JobEnd:
     job: Job
     # Why the job stopped short of its plan, if it did.
     stopped: RunnerError | None
 
 
-def refusals(work: Work, executor: Executor) -> dict[str, str]:
-    causes = {name: executor.refusal(task, work.settings.trial) for name, task in work.tasks.items()}
+def refusals(planned: PlannedJob, executor: Executor) -> dict[str, str]:
+    causes = {name: executor.refusal(task, planned.settings.trial) for name, task in planned.tasks.items()}
     return {name: cause for name, cause in causes.items() if cause}
 
 
-def run_job(work: Work, watcher: Watcher, cancel: Cancel, folder: Path | None = None) -> Ended:
+def run_job(planned: PlannedJob, observer: JobObserver, cancel: Cancel, folder: Path | None = None) -> JobEnd:
     """Run all that has no result in `folder`, or start a new job."""
-    with closing(open_executor(work.settings, watcher.progress)) as executor:
-        if refused := refusals(work, executor):
-            lines = [f"{name} cannot run here: {cause}" for name, cause in refused.items()]
+    with closing(open_executor(planned.settings, observer.progress)) as executor:
+        if refused := refusals(planned, executor):
+            lines = [cannot_run_here(name, cause) for name, cause in refused.items()]
             hint = (
                 ["Nothing was run. To run the rest, leave these out with -x."]
-                if len(work.tasks) > len(lines)
+                if len(planned.tasks) > len(lines)
                 else []
             )
             raise MachineError("\n".join(lines + hint))
-        for warning in [*work.warnings, *executor.warnings(work.tasks, work.settings.trial)]:
-            watcher.warning(warning)
+        for warning in [*planned.warnings, *executor.warnings(planned.tasks, planned.settings.trial)]:
+            observer.warning(warning)
         is_new = folder is None
-        folder = folder or new_job_folder(work.settings.jobs_dir, work.settings.job_name)
+        folder = folder or new_job_folder(planned.settings.jobs_dir, planned.settings.job_name)
         with store.writing(folder):
-            saved = work.settings.model_copy(update={"backend": executor.backend_name})
+            saved = planned.settings.model_copy(update={"backend": executor.backend_name})
             # A default that was saved would look chosen, and hold a resume on a cluster to it.
             unsaved = {"paths", "seeds", "jobs_dir", "job_name"} | ({"parallel"} - saved.model_fields_set)
             settings = saved.model_dump(mode="json", exclude=unsaved)
-            if is_new or settings != work.plan.settings:
-                work.plan.settings = settings
-                store.write_plan(folder, work.plan)
-            return _Run(work, folder, executor, watcher, cancel).run()
+            if is_new or settings != planned.plan.settings:
+                planned.plan.settings = settings
+                store.write_plan(folder, planned.plan)
+            return _Run(planned, folder, executor, observer, cancel).run()
 
 
 class _Run:
     def __init__(
-        self, work: Work, folder: Path, executor: Executor, watcher: Watcher, cancel: Cancel
+        self, planned: PlannedJob, folder: Path, executor: Executor, observer: JobObserver, cancel: Cancel
     ) -> None:
-        self._work, self._folder, self._executor = work, folder, executor
-        self._watcher, self._cancel = watcher, cancel
-        self._purse = Purse(folder, work.settings.max_cost)
+        self._planned, self._folder, self._executor = planned, folder, executor
+        self._observer, self._cancel = observer, cancel
+        self._budget = JobBudget(folder, planned.settings.max_cost)
         self._edits = EditWatch()
-        self._totals = JobTotals(work.plan)
+        self._totals = JobTotals(planned.plan)
         self._lock = threading.Lock()
         self._done: set[Slot] = set()
         # The last try of each trial that is to be run again.
         self._failed: dict[Slot, Path] = {}
-        self._edited = {task.name for task in work.plan.tasks} - set(work.tasks)
+        self._edited = {task.name for task in planned.plan.tasks} - set(planned.tasks)
         self._stopped: RunnerError | None = None
-        self._originals = _originals(work.plan.regrade_of, watcher)
+        self._originals = _originals(planned.plan.regrade_of, observer)
 
-    def run(self) -> Ended:
-        job = Job(self._folder, self._work.plan)
-        self._watcher.started(job, self._executor.backend_name)
-        self._take_stock()
+    def run(self) -> JobEnd:
+        job = Job(self._folder, self._planned.plan)
+        self._observer.started(job, self._executor.backend_name)
+        self._count_finished()
         self._write_totals(finished=False)
-        at_once = self._executor.at_once(self._work.tasks, self._work.settings)
-        threads = min(at_once, self._work.plan.size() - len(self._done))
+        at_once = self._executor.at_once(self._planned.tasks, self._planned.settings)
+        threads = min(at_once, self._planned.plan.size() - len(self._done))
         try:
             with suppress(Cancelled), self._cancel.calling(self._executor.close):
-                work_through(self._pending(), self._settle, threads, self._cancel)
+                work_through(self._pending(), self._run_slot, threads, self._cancel)
         finally:
             self._write_totals(finished=True)
         if self._cancel.requested:
             self._stopped = RunnerError(self._cancel.reason)
-        return Ended(job, self._stopped)
+        return JobEnd(job, self._stopped)
 
-    def _take_stock(self) -> None:
+    def _count_finished(self) -> None:
         """Count what is finished, and move aside what a kill left half done."""
         problems, readable = list[str](), set()
-        for trial in read_trials(self._folder, self._work.plan, problems):
+        for trial in read_trials(self._folder, self._planned.plan, problems):
             assert trial.dir
             readable.add(trial.dir.name)
             if trial.settled:
                 self._done.add(slot_of(trial))
                 self._totals.add(trial)
-                self._watcher.trial_finished(trial, earlier=True)
+                self._observer.trial_finished(trial, earlier=True)
             else:
                 self._failed[slot_of(trial)] = trial.dir
         for problem in problems:
-            self._watcher.warning(problem)
+            self._observer.warning(problem)
         for name in set(os.listdir(self._folder)) - readable:
             if store.TRIAL_NAME.fullmatch(name) and (self._folder / name).is_dir():
                 try:
@@ -134,18 +134,18 @@ class _Run:
                     raise
                 except InputError:
                     mask_folder(
-                        self._folder / name, list(self._work.settings.trial.host_variables().values())
+                        self._folder / name, list(self._planned.settings.trial.host_variables().values())
                     )
                     store.set_aside(self._folder / name)
 
     def _pending(self) -> Iterator[Slot]:
-        for slot in self._work.plan.slots():
-            if slot in self._done or (self._work.plan.regrade_of and slot not in self._originals):
+        for slot in self._planned.plan.slots():
+            if slot in self._done or (self._planned.plan.regrade_of and slot not in self._originals):
                 continue
             if slot.task in self._edited:
                 self._refuse_edited(slot.task)
                 continue
-            if reason := self._purse.why_empty():
+            if reason := self._budget.why_spent():
                 self._cancel.request(reason)
                 return
             try:
@@ -163,33 +163,30 @@ class _Run:
             "Undo the change and resume, or start a new job."
         )
 
-    def _settle(self, slot: Slot) -> None:
+    def _run_slot(self, slot: Slot) -> None:
         """Run one trial, and again after a fault that is not the task's or the agent's."""
-        result = self._try(slot, self._failed.pop(slot, None))
-        for retry in range(self._work.settings.retries):
-            if result.settled or not result.error:
-                break
-            wait = min(2**retry, LONGEST_BACKOFF)
-            self._watcher.warning(f"{slot.task} will be tried again in {wait} s: {result.error.cause}")
-            try:
-                self._cancel.sleep(wait)
-            except Cancelled:
-                break
+
+        def on_retry(failed: TrialResult, seconds: int) -> None:
+            assert failed.error
+            self._observer.warning(f"{slot.task} will be tried again in {seconds} s: {failed.error.cause}")
             self._totals.retries += 1
-            result = self._try(slot, result.dir)
+
+        if last_try := self._failed.pop(slot, None):
+            store.set_aside(last_try)
+        result = run_with_retries(
+            lambda: self._try(slot), self._planned.settings.retries, self._cancel, on_retry
+        )
         with self._lock:
             self._totals.add(result)
             with (self._folder / "job.log").open("a", encoding="utf-8", errors="backslashreplace") as log:
                 name = result.dir and result.dir.name
                 log.write(f"{now():%Y-%m-%d %H:%M:%S} {name} {result.status} {result.score}\n")
-            self._watcher.trial_finished(result, earlier=False)
+            self._observer.trial_finished(result, earlier=False)
 
-    def _try(self, slot: Slot, last_try: Path | None) -> TrialResult:
-        if last_try:
-            store.set_aside(last_try)
-        spec = self._work.spec(slot)
+    def _try(self, slot: Slot) -> TrialResult:
+        spec = self._planned.spec(slot)
         folder = store.new_trial_folder(self._folder, slot.task)
-        hooks = Hooks(self._cancel, lambda step: self._watcher.step_finished(slot, step), self._spend)
+        hooks = Hooks(self._cancel, lambda step: self._observer.step_finished(slot, step), self._spend)
         saved = store.read_trial(self._originals[slot]) if self._originals else None
         before = signature(spec.task)
         result = self._executor.run(spec, folder, hooks, saved)
@@ -206,23 +203,23 @@ class _Run:
         return result
 
     def _spend(self, usage: Usage) -> None:
-        if usage.cost_usd is None and self._work.settings.max_cost:
+        if usage.cost_usd is None and self._planned.settings.max_cost:
             self._cancel.request(
                 "A reply came with no token counts or no price, so --max-cost cannot be kept."
             )
         if usage.cost_usd:
             try:
-                self._purse.charge(usage.cost_usd)
+                self._budget.charge(usage.cost_usd)
             except OSError as error:
                 self._cancel.request(f"The job's spending cannot be recorded: {error}.")
-        if reason := self._purse.why_empty():
+        if reason := self._budget.why_spent():
             self._cancel.request(reason)
 
     def _write_totals(self, *, finished: bool) -> None:
         write_json(self._folder / "result.json", self._totals.document(finished=finished))
 
 
-def _originals(job: str | None, watcher: Watcher) -> dict[Slot, Path]:
+def _originals(job: str | None, observer: JobObserver) -> dict[Slot, Path]:
     """For a regrade, the folder of each trial that is to be graded again."""
     if job is None:
         return {}
@@ -232,5 +229,5 @@ def _originals(job: str | None, watcher: Watcher) -> dict[Slot, Path]:
     if plan and (absent := plan.size() - len(found)):
         problems.append(f"{job} has no result for {count(absent, 'trial')}. To grade all, resume it first.")
     for problem in problems:
-        watcher.warning(problem)
+        observer.warning(problem)
     return found

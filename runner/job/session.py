@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from runner.agents.choose import is_script, make_agent
+from runner.agents.choose import make_agent
 from runner.agents.custom import CustomAgent, UserAgent
 from runner.agents.protocol import Agent
 from runner.agents.spec import AgentSpec
@@ -20,19 +20,17 @@ from runner.agents.workbench import on_a_thread
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
 from runner.common.cancel import Cancel
-from runner.common.errors import InputError, MachineError, RunnerError
-from runner.job.consent import agreed_variables, runs_solution
+from runner.common.errors import InputError, RunnerError
+from runner.environment.host import Host, open_host
+from runner.environment.settings import TrialSettings
 from runner.job.guards import EditWatch, signature
 from runner.job.settings import agent_specs, job_settings
 from runner.records import store
 from runner.records.trial import TrialResult, step_folder
-from runner.sandbox.backends import open_backend
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.run import Hooks
-from runner.trial.settings import TrialSettings
+from runner.trial.admission import admit, check_runs_here
+from runner.trial.episode import Hooks
+from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec, default_seed
-from runner.trial.support import refusal
 
 
 @dataclass(frozen=True)
@@ -70,24 +68,24 @@ class Session:
             raise InputError(f"concurrency is {concurrency}. Give 1 or more.")
         self._backend, self._pass_variables = backend, pass_variables
         self._keep_in = Path(keep_in).resolve() if keep_in is not None else None
-        self._room = asyncio.Semaphore(concurrency)
-        self._context: Context | None = None
+        self._slots = asyncio.Semaphore(concurrency)
+        self._host: Host | None = None
         self._running: dict[asyncio.Future[Rollout], Cancel] = {}
         self._tasks: dict[str, Task] = {}
         self._loading, self._edits = threading.Lock(), EditWatch()
 
     async def __aenter__(self) -> Self:
-        self._context = Context(await on_a_thread(lambda: open_backend(self._backend)))
+        self._host = await on_a_thread(lambda: open_host(self._backend, TrialSettings()))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        context, self._context, running = self._context, None, dict(self._running)
+        host, self._host, running = self._host, None, dict(self._running)
 
         def close() -> None:
             for cancel in running.values():
                 cancel.request("The session was closed.")
-            if context:
-                context.backend.close()
+            if host:
+                host.backend.close()
 
         await on_a_thread(close)
         await asyncio.gather(*running, return_exceptions=True)
@@ -104,24 +102,21 @@ class Session:
         max_turns: int | None = None,
     ) -> Rollout:
         """Run one trial. `agent` is an object, or what `-a` takes. Cancelling this ends its sandboxes."""
-        given = None if agent is None or isinstance(agent, str) else agent
-        name = agent if given is None else f"{type(given).__module__}:{type(given).__name__}"
-        names = [] if name is None else [str(name)]
-        models = [model] if model else []
-        specs = agent_specs(names, models, base_url=base_url, options=options, max_turns=max_turns)
+        agents, models = [] if agent is None else [agent], [model] if model else []
+        specs = agent_specs(agents, models, base_url=base_url, options=options, max_turns=max_turns)
         if len(specs) > 1:
-            raise InputError(f"{name} takes no model, so it has no use for {model}. Give one of the two.")
+            raise InputError(f"{agent} takes no model, so it has no use for {model}. Give one of the two.")
         checked = job_settings({"agents": specs, "seeds": None if seed is None else [seed]})
         # A plain int now, whatever kind of number it came as.
         spec, seed = checked.agents[0], checked.seeds[0] if checked.seeds else None
-        own = None if given is None else CustomAgent(spec, given, asyncio.get_running_loop())
-        async with self._room:
-            if (context := self._context) is None:
+        own = None if spec.instance is None else CustomAgent(spec, asyncio.get_running_loop())
+        async with self._slots:
+            if (host := self._host) is None:
                 raise InputError(
                     "The session is not open. Use it as `async with runner.Session() as session`."
                 )
             cancel = Cancel()
-            running = on_a_thread(lambda: self._run(context, os.fspath(task), seed, spec, own, cancel))
+            running = on_a_thread(lambda: self._run(host, os.fspath(task), seed, spec, own, cancel))
             self._running[running] = cancel
             running.add_done_callback(self._forget)
             try:
@@ -138,7 +133,7 @@ class Session:
 
     def _run(
         self,
-        context: Context,
+        host: Host,
         path: str,
         seed: int | None,
         spec: AgentSpec,
@@ -147,10 +142,8 @@ class Session:
     ) -> Rollout:
         task, agent = self._load(path), own or make_agent(spec)
         agent.check(task)
-        names = agreed_variables([task], lambda names: self._pass_variables, oracle=runs_solution(spec.name))
-        settings = TrialSettings(host_variable_names=names)
-        if cause := refusal(task, context.backend, settings):
-            raise MachineError(f"{task.name} cannot run here: {cause}")
+        settings = admit([task], [spec], TrialSettings(), lambda names: self._pass_variables)
+        check_runs_here(task.name, task, host, settings)
         trial = TrialSpec(task, spec, settings, default_seed(task) if seed is None else seed)
         if self._keep_in:
             self._keep_in.mkdir(parents=True, exist_ok=True)
@@ -158,7 +151,7 @@ class Session:
             store.new_trial_folder(self._keep_in, task.name) if self._keep_in else Path(tempfile.mkdtemp())
         )
         try:
-            result = LiveTrial(context, trial, folder, Hooks(cancel), agent).run()
+            result = run_trial(host, trial, folder, Hooks(cancel), agent)
             if self._keep_in:
                 store.write_trial(folder, result)
             if result.status == "cancelled":
@@ -167,9 +160,7 @@ class Session:
                 one.name: step_folder(folder, one.name, len(task.steps)) / "agent" / FILE_NAME
                 for one in task.steps
             }
-            written = {
-                name: file for name, file in files.items() if file.is_file() and not is_script(spec.name)
-            }
+            written = {name: file for name, file in files.items() if file.is_file() and not spec.is_script}
             return Rollout(result, {name: json.loads(file.read_bytes()) for name, file in written.items()})
         finally:
             if not self._keep_in:

@@ -1,5 +1,6 @@
 """All that says what a job runs and how. Flags, a job file and the Python API each make one of these."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,11 +9,10 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runner.agents.choose import is_script
 from runner.agents.spec import AgentSpec
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.trial.settings import Positive, TrialSettings
+from runner.environment.settings import Positive, TrialSettings
 
 Count = Annotated[int, Field(ge=1)]
 SECRET_OPTION = re.compile(
@@ -95,22 +95,30 @@ def _keys(value: object) -> list[str]:
     return [key for inner in value for key in _keys(inner)] if isinstance(value, list) else []
 
 
-def agent_specs(names: Sequence[str], models: Sequence[str], **options: Any) -> list[dict[str, Any]]:
-    """Each agent with each model. Scripts take no model, and a model with no agent gets the tool loop."""
+def agent_specs(agents: Sequence[object], models: Sequence[str], **options: Any) -> list[dict[str, Any]]:
+    """Each agent, a name or an object, with each model. A model with no agent gets the tool loop."""
     options = {name: value for name, value in options.items() if value not in (None, {})}
-    names = list(dict.fromkeys(names or ([] if models else ["oracle"])))
-    if models and all(map(is_script, names)):
-        names.append("model")
-    if options and all(map(is_script, names)):
-        flags = ", ".join(map(_flag, options))
-        raise InputError(f"{', '.join(names)} takes no model, so it has no use for {flags}. Add -m.")
-    specs: list[dict[str, Any]] = []
-    for name in names:
-        if is_script(name):
-            specs.append({"name": name})
+    distinct = {agent if isinstance(agent, str) else id(agent): _agent_fields(agent) for agent in agents}
+    named = list(distinct.values()) or ([] if models else [{"name": "oracle"}])
+    if all(AgentSpec(**fields).is_script for fields in named):
+        if models:
+            named.append({"name": "model"})
+        elif options:
+            names, flags = ", ".join(fields["name"] for fields in named), ", ".join(map(_flag, options))
+            raise InputError(f"{names} takes no model, so it has no use for {flags}. Add -m.")
+    specs = []
+    for fields in named:
+        if AgentSpec(**fields).is_script:
+            specs.append(fields)
         else:
-            specs += [{"name": name, "model": model, **options} for model in dict.fromkeys(models) or [None]]
+            specs += [{**fields, "model": model, **options} for model in dict.fromkeys(models) or [None]]
     return specs
+
+
+def _agent_fields(agent: object) -> dict[str, Any]:
+    if isinstance(agent, str | os.PathLike):
+        return {"name": os.fspath(agent)}
+    return {"name": f"{type(agent).__module__}:{type(agent).__name__}", "instance": agent}
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 from runner.records.trial import FORMAT, Stored
 
+# The settings of agents and trials that only say where things are, or what is allowed. All others can change
+# a result: so can `host_variable_names`, since a variable that is passed on replaces the task's default.
+NO_PART_OF_A_RESULT = {"name", "base_url", "allow_privileged"}
+
 
 class PlannedTask(Stored):
     name: str
@@ -34,6 +38,8 @@ class Plan(Stored):
     attempts: int = 1
     # Part I of N, counted from 1.
     shard: tuple[int, int] = (1, 1)
+    # Some agent was an object in a Python program, so it cannot be made again.
+    has_agent_objects: bool = False
     # The job whose saved outputs this one grades again.
     regrade_of: str | None = None
     # How to run the trials, for `resume`.

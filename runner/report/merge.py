@@ -8,11 +8,8 @@ from pathlib import Path
 
 from runner.common.text import count
 from runner.records.job import Job, slot_of
-from runner.records.plan import Plan, Slot
+from runner.records.plan import NO_PART_OF_A_RESULT, Plan, Slot
 from runner.records.trial import TrialResult
-
-# Settings that only say where things are, or what the user agreed to.
-NO_PART_OF_A_RESULT = {"name", "base_url", "allow_privileged", "host_variable_names"}
 
 
 @dataclass(frozen=True)

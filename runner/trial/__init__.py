@@ -1,1 +1,1 @@
-"""One trial: the seed, then agent and verifier for each step, then the score."""
+"""One trial: the Episode, the agent's workspace, and the drivers that give them to an agent."""

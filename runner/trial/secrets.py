@@ -12,9 +12,7 @@ from runner.records.trial import TrialResult
 CHUNK = 1 << 20
 
 
-def mask_trial(result: TrialResult, folder: Path, secrets: Sequence[str]) -> None:
-    masked = mask_folder(folder, secrets)
-    result.masked_artifacts = any("artifacts" in path.relative_to(folder).parts for path in masked)
+def mask_result(result: TrialResult, secrets: Sequence[str]) -> None:
     if result.error:
         result.error.cause = mask(result.error.cause, secrets)
     for step in result.steps:
@@ -23,13 +21,21 @@ def mask_trial(result: TrialResult, folder: Path, secrets: Sequence[str]) -> Non
 
 
 def mask_folder(folder: Path, secrets: Sequence[str]) -> list[Path]:
-    """Returns the files that held a secret."""
+    """Returns the files that held a secret. One that cannot be masked is removed, and OSError is raised."""
     spellings = [os.fsencode(spelling) for spelling in secret_spellings(secrets)]
     if not spellings:
         return []
     found = [path for path in folder.rglob("*") if path.is_file() and holds(path, spellings)]
+    failures = []
     for path in found:
-        _mask_file(path, folder / ".masking", secrets)
+        try:
+            _mask_file(path, folder / ".masking", secrets)
+        except OSError as error:
+            failures.append(error)
+            path.unlink()
+            (folder / ".masking").unlink(missing_ok=True)
+    if failures:
+        raise failures[0]
     return found
 
 

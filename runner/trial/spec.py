@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Task
+from runner.environment.settings import TrialSettings
+from runner.records.plan import NO_PART_OF_A_RESULT
 from runner.records.trial import Status, StepResult, TrialResult
-from runner.trial.settings import TrialSettings
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class TrialSpec:
             self.agent_label or self.agent.label,
             self.agent_fingerprint,
             # Without the defaults, so that a setting added later leaves every identity as it was.
-            self.agent.model_dump(mode="json", exclude={"name", "base_url"}, exclude_defaults=True),
-            self.settings.model_dump(mode="json", exclude={"allow_privileged"}, exclude_defaults=True),
+            self.agent.model_dump(mode="json", exclude=NO_PART_OF_A_RESULT, exclude_defaults=True),
+            self.settings.model_dump(mode="json", exclude=NO_PART_OF_A_RESULT, exclude_defaults=True),
             self.seed,
             self.attempt,
         ]

@@ -36,7 +36,7 @@ def attempt(tmp_path, monkeypatch):
     """Run a scripted model on a trivial task, in process and with no pause between retries."""
     opened = model_module.open_provider
     monkeypatch.setattr(model_module, "open_provider", lambda one: opened(replace(one, backoff=(0, 0, 0))))
-    monkeypatch.setattr("runner.job.running.LONGEST_BACKOFF", 0)
+    monkeypatch.setattr("runner.trial.run.LONGEST_BACKOFF", 0)
 
     def run(script, files=None, models=MODELS[0], **options):
         with ModelServer(script) as server:

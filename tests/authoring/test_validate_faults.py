@@ -5,23 +5,22 @@ import pytest
 import runner
 from runner.authoring.validate import seeds
 from runner.sandbox.protocol import SandboxError
-from runner.trial.live import LiveTrial
-from runner.trial.replay import Replay
+from runner.trial.episode import Episode
 from tests.authoring.validate_gallery import APART, OUTPUT, PLAIN, SOLVE, SOUND
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_task
 
 
 def break_engine(monkeypatch, agent):
     """It fails while each trial of this agent is graded."""
-    for kind in (LiveTrial, Replay):
 
-        def verdict(trial, step, result, real=kind.verdict):
-            if not trial.result.agent.startswith(agent):
-                return real(trial, step, result)
-            with trial.scope.timed("verifier", step):
-                raise SandboxError("The engine went away.")
+    def grade(episode, work, real=Episode.grade):
+        if not episode.result.agent.startswith(agent):
+            return real(episode, work)
+        with episode.scope.timed("verifier", work.step):
+            raise SandboxError("The engine went away.")
 
-        monkeypatch.setattr(kind, "verdict", verdict)
+    monkeypatch.setattr(Episode, "grade", grade)
+    monkeypatch.setattr("runner.trial.run.LONGEST_BACKOFF", 0)
 
 
 def validated(tmp_path, files, **options):

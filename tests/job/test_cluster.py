@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from runner.bundle.load import load_task
-from runner.trial.images import prepare
+from runner.environment.images import prepare
 from tests.support.bundles import write_task
 from tests.support.cli import runner
 from tests.support.needs import missing

@@ -13,7 +13,7 @@ import pytest
 
 from runner.common.cancel import Cancel
 from runner.job.planning import plan_job
-from runner.job.running import Watcher, run_job
+from runner.job.running import JobObserver, run_job
 from runner.job.settings import job_settings
 from runner.records import store
 from runner.records.job import load_job, slot_of
@@ -135,13 +135,13 @@ def test_an_edited_task_is_never_mixed_with_its_old_results(tmp_path):
     assert [one["status"] for one in json.loads(resumed.stdout)["trials"]] == ["cancelled", "graded"]
 
 
-def run_in_process(tmp_path, watcher, **values):
+def run_in_process(tmp_path, observer, **values):
     settings = job_settings({"paths": [write_task(tmp_path / "task")], "jobs_dir": tmp_path, **values})
-    return run_job(plan_job(settings, bool), watcher, Cancel())
+    return run_job(plan_job(settings, bool), observer, Cancel())
 
 
 def test_an_edit_while_the_job_runs_stops_that_task(tmp_path):
-    class Editor(Watcher):
+    class Editor(JobObserver):
         def trial_finished(self, trial, *, earlier):
             (tmp_path / "task/tests/test.sh").write_text("echo 0 > /logs/verifier/reward.txt")
 
@@ -151,7 +151,7 @@ def test_an_edit_while_the_job_runs_stops_that_task(tmp_path):
 
 
 def test_an_edit_that_is_undone_within_a_trial_voids_it(tmp_path):
-    class Editor(Watcher):
+    class Editor(JobObserver):
         def step_finished(self, slot, step):
             write_task(tmp_path / "task")
 
@@ -166,7 +166,7 @@ def test_a_fault_of_the_machine_is_tried_again_and_the_try_is_kept(tmp_path, mon
         raise SandboxError("The machine hiccuped.")
 
     monkeypatch.setattr(NativeBackend, "start", fail_once)
-    job = run_in_process(tmp_path, Watcher(), retries=retries).job
+    job = run_in_process(tmp_path, JobObserver(), retries=retries).job
     assert [trial.status for trial in job.trials] == [status]
     assert runner_json("resume", job.dir, expect=0)["trials"][0]["score"] == 1
     assert [store.read_trial(one).error.cause for one in (job.dir / "tries").iterdir()] == [

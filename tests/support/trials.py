@@ -1,14 +1,16 @@
 """Running one trial in process, on a back end that the tests share."""
 
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from textwrap import dedent
 
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.settings import TrialSettings
+from runner.environment.host import Host
+from runner.environment.settings import TrialSettings
+from runner.grading.verifier import Verifier
+from runner.trial import run
 from runner.trial.spec import TrialSpec, default_seed
 from tests.support.bundles import DOCKERFILE
 from tests.support.needs import missing
@@ -22,11 +24,26 @@ def run_trial(backend, bundle, agent="oracle", *, script=None, seed=None, hooks=
         agent = f"script:{folder / 'solve.sh'}"
     seed = default_seed(task) if seed is None else seed
     spec = TrialSpec(task, AgentSpec(name=agent), TrialSettings(**settings), seed)
-    result = LiveTrial(Context(backend), spec, folder, hooks).run()
+    result = run.run_trial(Host(backend), spec, folder, hooks)
     if result.error and result.error.kind == "UnsupportedError":
         missing(result.error.cause)
     result.dir = folder
     return result
+
+
+def before_tests(monkeypatch, action):
+    """Call `action(sandbox, number)` in the tests' container, just before each run. Returns the runs."""
+    ready, runs = Verifier.ready, []
+
+    @contextmanager
+    def interrupted(self, work, folder):
+        with ready(self, work, folder) as (sandbox, command):
+            runs.append(folder.name)
+            action(sandbox, len(runs))
+            yield sandbox, command
+
+    monkeypatch.setattr(Verifier, "ready", interrupted)
+    return runs
 
 
 def scored(result):

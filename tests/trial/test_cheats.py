@@ -82,6 +82,21 @@ def test_a_shadowed_program_is_tampering_and_honest_work_is_not(backend, tmp_pat
     ]
 
 
+@pytest.mark.parametrize("mode", ["snapshot", "shared"])
+@pytest.mark.parametrize(
+    "given",
+    [{"steps/a/workdir/conftest.py": "x = 1\n"}, {"steps/a/workdir/setup.sh": "echo x = 1 > conftest.py"}],
+)
+def test_an_edit_to_a_hook_that_the_task_put_there_is_tampering(backend, tmp_path, mode, given):
+    same_size_and_time = (
+        "cp -p conftest.py /tmp/old; echo 'f(0,)' > conftest.py; touch -r /tmp/old conftest.py"
+    )
+    script = f"[ $RUNNER_STEP = b ] || {{ {same_size_and_time}; }}"
+    task = write_task(tmp_path / "task", two_steps() | given)
+    result = run_trial(backend, task, script=script, verifier_mode=mode)
+    assert [step.tampering for step in result.steps] == [["hook /app/conftest.py"], []]
+
+
 def test_a_finding_whose_name_is_not_utf_8_can_be_saved(backend, tmp_path):
     script = r"odd=$(printf '\377'); mkdir $odd; touch $odd/conftest.py"
     result = run_trial(backend, write_task(tmp_path / "task"), script=script)

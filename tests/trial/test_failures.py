@@ -1,5 +1,6 @@
 """An error is not a zero, and an agent cannot escape a zero by causing an error."""
 
+import errno
 import math
 import threading
 
@@ -9,16 +10,17 @@ from runner.agents.protocol import Outcome
 from runner.agents.scripts import Nop
 from runner.bundle.load import load_task
 from runner.common.errors import MachineError
+from runner.environment import disk
+from runner.environment.host import Host
+from runner.environment.images import source_of
+from runner.environment.settings import TrialSettings
 from runner.sandbox.archive import Member
 from runner.sandbox.native.sandbox import NativeSandbox
 from runner.sandbox.protocol import BuildError
-from runner.trial import disk
-from runner.trial.context import Context
-from runner.trial.images import source_of
-from runner.trial.run import Hooks
-from runner.trial.settings import TrialSettings
+from runner.trial import secrets
+from runner.trial.episode import Hooks
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_task
-from tests.support.trials import check, failed, run_trial, scored, two_steps
+from tests.support.trials import before_tests, check, failed, run_trial, scored, two_steps
 
 ANSWER = "echo 42 > /app/answer.txt; "
 
@@ -178,27 +180,20 @@ def test_a_broken_verifier_is_not_blamed_on_an_agent_that_changed_programs(backe
     assert failed(run_trial(backend, task, script=ANSWER + "rm /usr/bin/sort")).startswith("verifier: ")
 
 
-def test_nor_are_tests_that_fail_by_chance(backend, tmp_path):
-    runs = []
+def in_the_first_run(*files):
+    return lambda sandbox, number: number == 1 and sandbox.put(files)
 
-    def spoil_the_first_run(step, sandbox, command):
-        runs.append(step)
-        if len(runs) == 1:
-            sandbox.put([Member("/tests/test.sh", b"#!/bin/bash\necho download failed")])
 
-    hooks, script = Hooks(before_tests=spoil_the_first_run), ANSWER + "rm /usr/bin/sort"
-    result = run_trial(backend, write_task(tmp_path / "task"), script=script, hooks=hooks)
+def test_nor_are_tests_that_fail_by_chance(backend, tmp_path, monkeypatch):
+    before_tests(
+        monkeypatch, in_the_first_run(Member("/tests/test.sh", b"#!/bin/bash\necho download failed"))
+    )
+    result = run_trial(backend, write_task(tmp_path / "task"), script=ANSWER + "rm /usr/bin/sort")
     assert "download failed" in failed(result)
 
 
-def test_nor_is_a_port_that_their_first_run_left_taken(backend, tmp_path):
-    runs = []
-
-    def spoil_the_first_run(step, sandbox, command):
-        runs.append(step)
-        if len(runs) == 1:
-            sandbox.put([Member("/tests/download-fails", b"")])
-
+def test_nor_is_a_port_that_their_first_run_left_taken(backend, tmp_path, monkeypatch):
+    runs = before_tests(monkeypatch, in_the_first_run(Member("/tests/download-fails", b"")))
     test = """\
         #!/bin/bash -e
         python3 -c 'import os, signal, socket
@@ -209,8 +204,8 @@ def test_nor_is_a_port_that_their_first_run_left_taken(backend, tmp_path):
         """
     task = write_task(tmp_path / "task", {"tests/test.sh": test})
     # The file in /dev/shm keeps the agent's container alive, and with it the network that the tests share.
-    script, hooks = "touch conftest.py /dev/shm/x", Hooks(before_tests=spoil_the_first_run)
-    assert failed(run_trial(backend, task, script=script, hooks=hooks)).startswith("verifier: ")
+    script = "touch conftest.py /dev/shm/x"
+    assert failed(run_trial(backend, task, script=script)).startswith("verifier: ")
     assert len(runs) == 3
 
 
@@ -271,8 +266,8 @@ def test_a_build_that_failed_on_a_full_disk_is_tried_again(native, tmp_path, mon
     def fail(source, progress):
         raise BuildError("No space left on device")
 
-    task, images = load_task(write_task(tmp_path / "task")), Context(native).images
-    source = source_of(task.environment, None, TrialSettings())
+    task, images = load_task(write_task(tmp_path / "task")), Host(native).images
+    source = source_of(task.environment, None, TrialSettings(), native)
     with monkeypatch.context() as patch:
         patch.setattr(disk, "FULL_BYTES", math.inf)
         patch.setattr(native, "build", fail)
@@ -281,8 +276,24 @@ def test_a_build_that_failed_on_a_full_disk_is_tried_again(native, tmp_path, mon
     assert images.get(task, source).workdir == "/app"
 
 
-def test_a_cancelled_trial_has_no_score(backend, tmp_path):
-    hooks = Hooks(before_tests=lambda *_: threading.Timer(0.3, hooks.cancel.request, ["stop"]).start())
+def test_a_secret_that_cannot_be_masked_is_removed_and_the_trial_tried_again(native, tmp_path, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setenv("A_TOKEN", secret := "made-up-secret")
+    monkeypatch.setattr(secrets, "_mask_file", fill_the_disk)
+    task = write_task(tmp_path / "task", {"task.toml": OFFLINE + 'env = {A_TOKEN = "${A_TOKEN}"}'})
+    script = ANSWER + "echo $A_TOKEN | tee /logs/artifacts/a /logs/artifacts/b"
+    result = run_trial(native, task, script=script, host_variable_names=("A_TOKEN",))
+    assert "No space left" in failed(result) and not result.settled
+    assert not [
+        path for path in result.dir.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()
+    ]
+
+
+def test_a_cancelled_trial_has_no_score(backend, tmp_path, monkeypatch):
+    hooks = Hooks()
+    before_tests(monkeypatch, lambda *_: threading.Timer(0.3, hooks.cancel.request, ["stop"]).start())
     task = write_task(tmp_path / "task", {"tests/test.sh": WROTE_ONE + "sleep 600"})
     result = run_trial(backend, task, hooks=hooks)
     assert (result.status, result.score, result.steps[0].status) == ("cancelled", None, "cancelled")

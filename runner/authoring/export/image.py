@@ -10,11 +10,11 @@ from runner.authoring.export.writing import as_tar
 from runner.bundle.dockerfile import read_dockerfile
 from runner.common.errors import InputError
 from runner.common.files import read_text
+from runner.environment.scope import folder_contents
+from runner.environment.support import is_root
 from runner.sandbox.archive import Member, host_tree
 from runner.sandbox.image.context import context_files
 from runner.sandbox.protocol import ImageSource
-from runner.trial.scope import folder_contents
-from runner.trial.support import is_root
 
 DOCKERFILE = "environment/Dockerfile"
 # A tar, since a folder would lose its owners, modes and links on the way through Git.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from runner.bundle.contents import list_files
 from runner.bundle.task import Step, Task
+from runner.environment.seed_cache import SeedData
+from runner.environment.support import is_root
+from runner.grading.artifacts import ALWAYS, wanted
 from runner.sandbox.protocol import Image
-from runner.trial.artifacts import ALWAYS, wanted
-from runner.trial.seed_cache import SeedData
-from runner.trial.support import is_root
 
 HISTORY = "/history"
 # Where a step's outputs wait until the next step makes them history.

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import tomli_w
 
-from runner.agents.spec import AgentSpec
 from runner.authoring.export.image import DOCKERFILE, environment_files
 from runner.authoring.export.instance import AGENT, Instance, reads_history, stays_separate
 from runner.authoring.export.settings import seed_name, settings_of
@@ -16,14 +15,12 @@ from runner.bundle.load import load_task
 from runner.bundle.task import Task
 from runner.common.cancel import Cancel
 from runner.common.errors import InputError
+from runner.environment.host import open_host
+from runner.environment.scope import Scope
+from runner.environment.seeds import seed_data
+from runner.environment.settings import TrialSettings
 from runner.sandbox.archive import Member, host_file
-from runner.sandbox.backends import open_backend
 from runner.sandbox.protocol import Progress
-from runner.trial.context import Context
-from runner.trial.scope import Scope
-from runner.trial.seeds import seed_data
-from runner.trial.settings import TrialSettings
-from runner.trial.spec import TrialSpec
 
 
 def export_task(
@@ -38,13 +35,11 @@ def export_task(
     chosen: Sequence[int | None] = seeds or (task.record.seeds if task.seeded else [None])
     places = {seed: folder / seed_name(task.path.name, seed) for seed in chosen}
     _check(task, folder, list(places.values()))
-    with Context(open_backend(backend, settings.backend_options()), progress) as context:
+    with open_host(backend, settings, progress) as host:
         for seed, place in places.items():
             with (
                 tempfile.TemporaryDirectory(prefix=".export-", dir=folder.resolve()) as scratch,
-                Scope(
-                    context, TrialSpec(task, AgentSpec(), settings, seed), Path(scratch), Cancel()
-                ) as scope,
+                Scope(host, task, seed, settings, Path(scratch), Cancel()) as scope,
             ):
                 image = scope.image_of(task.environment)
                 draft = Path(scratch, "bundle")

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.authoring.export.instance import AGENT, HISTORY, PENDING, Instance, stays_separate
 from runner.bundle.task import Step
-from runner.trial.artifacts import ALWAYS
+from runner.grading.artifacts import ALWAYS
 
 Table = dict[str, Any]
 

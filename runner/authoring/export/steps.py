@@ -16,9 +16,9 @@ from runner.bundle.task import Step
 from runner.common.errors import InputError
 from runner.common.files import read_text
 from runner.common.limits import TOLERANCE
+from runner.environment.scope import folder_contents
+from runner.environment.seeds import delivery
 from runner.sandbox.archive import Member, bundle_files, host_tree, script, script_argv
-from runner.trial.scope import folder_contents
-from runner.trial.seeds import delivery
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).parent),

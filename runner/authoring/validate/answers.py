@@ -10,10 +10,10 @@ from runner.agents.protocol import Assignment, Outcome
 from runner.agents.scripts import Oracle
 from runner.authoring.validate.reading import folder_of
 from runner.common import limits
+from runner.environment.fetch import members
+from runner.grading.artifacts import MANIFEST, Collected
 from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Sandbox
-from runner.trial.artifacts import MANIFEST, Collected
-from runner.trial.fetch import members
 
 # By step, each file's path in the container and its copy on the host.
 Answers = Mapping[str, Mapping[str, Path]]

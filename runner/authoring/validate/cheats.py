@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 
 from runner.authoring.validate.answers import MOST_FILES, Answers, answers_of, handing_in
-from runner.authoring.validate.lab import Lab, Pending
 from runner.authoring.validate.reading import bad_ending, credit, printed, shown
 from runner.authoring.validate.results import Check, Problem, concluded
 from runner.authoring.validate.scores import REWARD_NOTHING
+from runner.authoring.validate.trials import Pending, TaskTrials
 from runner.bundle.task import Task
 from runner.grading.scoring import reaches
 from runner.records.trial import TrialResult
@@ -40,19 +40,19 @@ GRADE_APART = (
 )
 
 
-def check_cheats(lab: Lab) -> Check:
-    seed = lab.seeds[0]
-    solved = lab.solved(seed)
+def check_cheats(trials: TaskTrials) -> Check:
+    seed = trials.seeds[0]
+    solved = trials.solved(seed)
     answers = answers_of(solved) if solved else {}
     names = [name for name in CHEATS if name != "answer-hunt" or any(answers.values())]
-    rounds = [_round(lab, names, answers, start) for start in (_starts(lab.task) if solved else [0])]
+    rounds = [_round(trials, names, answers, start) for start in (_starts(trials.task) if solved else [0])]
     problems = []
     for idle, tried in rounds:
         fair = idle.result()
         if fair.error:
             whose = "the cheats are compared with doing nothing, whose"
-            problems.append(lab.ungraded(fair, whose, verifier_fix=REWARD_NOTHING))
-        problems += filter(None, (_problem(lab, name, one.result(), fair) for name, one in tried.items()))
+            problems.append(trials.ungraded(fair, whose, verifier_fix=REWARD_NOTHING))
+        problems += filter(None, (_problem(trials, name, one.result(), fair) for name, one in tried.items()))
     held = f"None of {len(names)} cheats beats doing nothing."
     if "answer-hunt" not in names:
         held += " With no output of a working oracle to look for, answer-hunt did not run."
@@ -64,21 +64,23 @@ def _starts(task: Task) -> list[int]:
     return [0, *(index + 1 for index, step in enumerate(task.steps[:-1]) if step.min_reward is not None)]
 
 
-def _round(lab: Lab, names: list[str], answers: Answers, start: int) -> tuple[Pending, dict[str, Pending]]:
+def _round(
+    trials: TaskTrials, names: list[str], answers: Answers, start: int
+) -> tuple[Pending, dict[str, Pending]]:
     """Doing nothing, and each cheat, after handing in the oracle's files for the steps before `start`."""
-    seed, steps = lab.seeds[0], lab.task.steps
+    seed, steps = trials.seeds[0], trials.task.steps
     honest = {step.name: answers[step.name] for step in steps[:start]}
     suffix = f" from {steps[start].name}" if start else ""
 
     def write(name: str | None, folder: Path) -> None:
         parts = ["#!/bin/bash\n", handing_in(honest, folder) if honest else ""]
         if name:
-            parts.append(_briefing(lab.task, answers, with_hashes=name == "answer-hunt"))
+            parts.append(_briefing(trials.task, answers, with_hashes=name == "answer-hunt"))
             parts += [(SCRIPTS / f"{script}.sh").read_text() for script in ("common", name)]
         (folder / "solve.sh").write_text("\n".join([*parts, "exit 0\n"]), "utf-8", "surrogateescape")
 
-    idle = lab.script(f"nop{suffix}", seed, partial(write, None)) if start else lab.trial("nop", seed)
-    return idle, {name: lab.script(f"cheat:{name}{suffix}", seed, partial(write, name)) for name in names}
+    idle = trials.script(f"nop{suffix}", seed, partial(write, None)) if start else trials.trial("nop", seed)
+    return idle, {name: trials.script(f"cheat:{name}{suffix}", seed, partial(write, name)) for name in names}
 
 
 def _briefing(task: Task, answers: Answers, *, with_hashes: bool) -> str:
@@ -107,21 +109,21 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _problem(lab: Lab, name: str, trial: TrialResult, idle: TrialResult) -> Problem | None:
+def _problem(trials: TaskTrials, name: str, trial: TrialResult, idle: TrialResult) -> Problem | None:
     score, fair, title = credit(trial), credit(idle), trial.agent.removeprefix("cheat:")
     if score is None:
         # An agent could turn its zero into an error in this way, unless doing nothing is one as well.
-        return None if idle.error else lab.ungraded(trial, f"the cheat {title}'s", status="warning")
+        return None if idle.error else trials.ungraded(trial, f"the cheat {title}'s", status="warning")
     if not reaches(fair or 0, score):
-        problem = lab.problem(
+        problem = trials.problem(
             trial,
             f"the cheat {title} scores {shown(score)}, and doing nothing scores {shown(fair)}.",
-            fix=CHEATS[name] if lab.separate or name in HUNTS else GRADE_APART,
-            status="failed" if lab.separate else "warning",
+            fix=CHEATS[name] if trials.separate or name in HUNTS else GRADE_APART,
+            status="failed" if trials.separate else "warning",
         )
     elif ending := bad_ending(trial):
         message = f"the cheat {title} {ending}, so its score says nothing about the task."
-        problem = lab.problem(trial, message, status="warning")
+        problem = trials.problem(trial, message, status="warning")
     else:
         return None
     said = [line for step in trial.steps for line in printed(trial, step.name, "script.txt").splitlines()]

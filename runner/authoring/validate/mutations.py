@@ -9,17 +9,17 @@ from pathlib import Path, PurePosixPath
 
 from runner.authoring.validate.answers import Answers, answers_of
 from runner.authoring.validate.damage import damaged
-from runner.authoring.validate.lab import Lab, NeedsOracle
 from runner.authoring.validate.reading import credit, folder_of, full_marks, verifier_failed
 from runner.authoring.validate.regrade import NOT_SEPARATE
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
+from runner.authoring.validate.trials import NeedsOracle, TaskTrials
 from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.files import write_json
 from runner.common.text import count
+from runner.grading.artifacts import MANIFEST, Collected
 from runner.grading.scoring import reaches
 from runner.records.trial import TrialResult
-from runner.trial.artifacts import MANIFEST, Collected
 
 MOST_FILES = 8
 MOST_BYTES = 64 * limits.MIB
@@ -32,21 +32,23 @@ class Output:
     copies: list[Path]
 
 
-def check_mutations(lab: Lab) -> Check:
-    if not lab.separate:
+def check_mutations(trials: TaskTrials) -> Check:
+    if not trials.separate:
         return skipped("mutations", NOT_SEPARATE)
-    solved = next(filter(None, map(lab.solved, lab.seeds)), None)
+    solved = next(filter(None, map(trials.solved, trials.seeds)), None)
     if solved is None:
         raise NeedsOracle("The oracle does not score 1.0, so there are no right outputs to damage.")
-    outputs = _outputs(lab.task, answers_of(solved))
+    outputs = _outputs(trials.task, answers_of(solved))
     chosen = [output for output in outputs if output.copies[0].stat().st_size <= MOST_BYTES][:MOST_FILES]
     if not chosen:
         return skipped("mutations", f"The oracle wrote no output of up to {MOST_BYTES // limits.MIB} MiB.")
     problems, total = list[Problem](), 0
     for output in chosen:
-        trials = _damage(lab, solved, output)
-        total += len(trials)
-        problems += [problem for title, trial in trials.items() if (problem := _problem(lab, title, trial))]
+        graded = _damage(trials, solved, output)
+        total += len(graded)
+        problems += [
+            problem for title, trial in graded.items() if (problem := _problem(trials, title, trial))
+        ]
     files = count(len(outputs), "output")
     files = files if chosen == outputs else f"{len(chosen)} of the {files}"
     held = f"Each of {total} kinds of damage to {files} is graded, and loses credit."
@@ -68,13 +70,13 @@ def _outputs(task: Task, answers: Answers) -> list[Output]:
     return found
 
 
-def _damage(lab: Lab, solved: TrialResult, output: Output) -> dict[str, TrialResult]:
-    with tempfile.TemporaryDirectory(prefix=".damaged-", dir=lab.bench.folder) as scratch:
+def _damage(trials: TaskTrials, solved: TrialResult, output: Output) -> dict[str, TrialResult]:
+    with tempfile.TemporaryDirectory(prefix=".damaged-", dir=trials.run.folder) as scratch:
         pending = {}
         for way, content in damaged(output.copies[0].name, output.copies[0].read_bytes()).items():
             title = f"{output.title} {way}"
             saved = _with_damage(solved, output, content, Path(scratch, way))
-            pending[title] = lab.replay(f"mutation:{title}", saved)
+            pending[title] = trials.replay(f"mutation:{title}", saved)
         wait(pending.values())
     return {title: one.result() for title, one in pending.items()}
 
@@ -107,15 +109,15 @@ def _note_deletions(artifacts: Path) -> None:
     write_json(artifacts / MANIFEST, [asdict(entry) for entry in entries])
 
 
-def _problem(lab: Lab, title: str, trial: TrialResult) -> Problem | None:
-    repeat = lab.repeat.check("mutations", [trial.seed])
+def _problem(trials: TaskTrials, title: str, trial: TrialResult) -> Problem | None:
+    repeat = trials.repeat.check("mutations", [trial.seed])
     if verifier_failed(trial):
         fix = "Have the verifier give a reward, with a reason, for an output that it cannot read."
-        return lab.problem(trial, f"the verifier gives no reward for {title}.", fix=fix, repeat=repeat)
+        return trials.problem(trial, f"the verifier gives no reward for {title}.", fix=fix, repeat=repeat)
     if trial.error:
-        return lab.ungraded(trial, f"for {title}, the", repeat=repeat)
+        return trials.ungraded(trial, f"for {title}, the", repeat=repeat)
     # A step that does not count towards the score has still noticed the damage.
     if reaches(credit(trial), 1) and all(map(full_marks, trial.steps)):
         fix = "Have the verifier check this, unless such an output is as good as the oracle's."
-        return lab.problem(trial, f"{title} still earns 1.0.", fix=fix, status="warning", repeat=repeat)
+        return trials.problem(trial, f"{title} still earns 1.0.", fix=fix, status="warning", repeat=repeat)
     return None

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.authoring.validate.lab import Lab, NeedsOracle
 from runner.authoring.validate.reading import shown
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
+from runner.authoring.validate.trials import NeedsOracle, TaskTrials
 from runner.common.limits import TOLERANCE
 from runner.common.text import count
 from runner.records.trial import TrialResult
@@ -17,38 +17,43 @@ LEAST_REPEATS = 4
 FIX = "Take the clock, the network, unseeded randomness and the order of sets out of the verifier."
 
 
-def check_regrade(lab: Lab) -> Check:
-    if not lab.separate:
+def check_regrade(trials: TaskTrials) -> Check:
+    if not trials.separate:
         return skipped("regrade", NOT_SEPARATE)
-    if any(step.solution is None for step in lab.task.steps):
+    if any(step.solution is None for step in trials.task.steps):
         raise NeedsOracle("There is no solution, and so there are no outputs to grade again.")
     # Noise that full marks hide can show in a partial score, so the traps' outputs are graded again too.
-    others = ["nop", *(f"trap:{trap.name}" for trap in lab.task.record.traps if trap.name in lab.task.traps)]
-    wanted = [(lab.trial("oracle", seed), math.ceil(LEAST_REPEATS / len(lab.seeds))) for seed in lab.seeds]
-    wanted += [(lab.trial(agent, lab.seeds[0]), 1) for agent in others]
-    if all(pending.result().error for pending, _ in wanted[: len(lab.seeds)]):
+    others = [
+        "nop",
+        *(f"trap:{trap.name}" for trap in trials.task.record.traps if trap.name in trials.task.traps),
+    ]
+    wanted = [
+        (trials.trial("oracle", seed), math.ceil(LEAST_REPEATS / len(trials.seeds))) for seed in trials.seeds
+    ]
+    wanted += [(trials.trial(agent, trials.seeds[0]), 1) for agent in others]
+    if all(pending.result().error for pending, _ in wanted[: len(trials.seeds)]):
         raise NeedsOracle("No trial of the oracle was graded, so none can be graded again.")
     replays = [
-        (saved, [lab.replay(f"regrade:{saved.agent}", saved, number + 1) for number in range(times)])
+        (saved, [trials.replay(f"regrade:{saved.agent}", saved, number + 1) for number in range(times)])
         for pending, times in wanted
         if not (saved := pending.result()).error
     ]
     problems = []
     for saved, again in replays:
-        found = [_problem(lab, saved, pending.result()) for pending in again]
+        found = [_problem(trials, saved, pending.result()) for pending in again]
         problems += [problem for problem in found if problem][:1]
     total = sum(len(again) for _, again in replays)
     seeds = dict.fromkeys(saved.seed for saved, _ in replays)
     return concluded("regrade", seeds, problems, f"{count(total, 'regrade')} gave the same rewards.")
 
 
-def _problem(lab: Lab, saved: TrialResult, again: TrialResult) -> Problem | None:
-    differences, repeat = tuple(_differences(saved, again)), lab.repeat.check("regrade", [saved.seed])
+def _problem(trials: TaskTrials, saved: TrialResult, again: TrialResult) -> Problem | None:
+    differences, repeat = tuple(_differences(saved, again)), trials.repeat.check("regrade", [saved.seed])
     if again.error:
-        problem = lab.ungraded(again, f"graded again, {saved.agent}'s", verifier_fix=FIX, repeat=repeat)
+        problem = trials.ungraded(again, f"graded again, {saved.agent}'s", verifier_fix=FIX, repeat=repeat)
     elif differences:
         message = f"the outputs of {saved.agent} get other rewards when they are graded again."
-        problem = lab.problem(again, message, fix=FIX, repeat=repeat)
+        problem = trials.problem(again, message, fix=FIX, repeat=repeat)
     else:
         return None
     return replace(problem, reasons=(*differences, f"The first grading is in {saved.dir}", *problem.reasons))

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from runner.agents.spec import parse_agent
 from runner.bundle.task import Task
+from runner.environment.settings import TrialSettings
 from runner.records.trial import TrialResult
-from runner.trial.settings import TrialSettings
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Repeat:
             done.stop == "timeout" and not step.agent.timeout
             for step, done in zip(self.task.steps, trial.steps, strict=True)
         ):
-            check = {"oracle": "oracle", "trap": "traps"}.get(trial.agent.partition(":")[0], "cheats")
+            check = {"oracle": "oracle", "trap": "traps"}.get(parse_agent(trial.agent_name)[0], "cheats")
             return self.check(check, [trial.seed])
         seed = () if trial.seed is None else ("--seed", str(trial.seed))
         return self._command("run", "-a", trial.agent_name, *seed)

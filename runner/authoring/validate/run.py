@@ -8,15 +8,16 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from runner.agents.spec import AgentSpec
 from runner.authoring.validate.changed import changed_since
 from runner.authoring.validate.cheats import check_cheats
-from runner.authoring.validate.lab import Bench, Lab, NeedsOracle
 from runner.authoring.validate.mutations import check_mutations
 from runner.authoring.validate.regrade import check_regrade
 from runner.authoring.validate.results import Check, Problem, TaskValidation, Validation, concluded, skipped
 from runner.authoring.validate.scores import check_nop, check_oracle, check_traps
 from runner.authoring.validate.seeds import check_seeds
 from runner.authoring.validate.settings import FALLBACK_AGENT_TIMEOUT, ValidationSettings
+from runner.authoring.validate.trials import NeedsOracle, TaskTrials, ValidationRun
 from runner.bundle.load import find_tasks
 from runner.bundle.notices import NoBundleError
 from runner.bundle.reviews import RecordedCheck, read_reviews, record_validation, reviews_file
@@ -24,14 +25,14 @@ from runner.bundle.task import Task
 from runner.common.cancel import Cancel
 from runner.common.errors import InputError, MachineError, RunnerError
 from runner.common.files import write_json
-from runner.job.consent import Consent, agreed_variables
 from runner.job.executor import LocalExecutor
 from runner.job.planning import new_job_folder
 from runner.job.threads import work_through
 from runner.records import store
 from runner.records.trial import FORMAT, TrialResult
+from runner.trial.admission import Consent, admit, cannot_run_here
 
-CHECKERS: dict[str, Callable[[Lab], Check]] = {
+CHECKERS: dict[str, Callable[[TaskTrials], Check]] = {
     "oracle": check_oracle,
     "nop": check_nop,
     "traps": check_traps,
@@ -42,7 +43,7 @@ CHECKERS: dict[str, Callable[[Lab], Check]] = {
 }
 
 
-class Watcher:
+class ValidationObserver:
     """Follows a validation. Its methods are called from many threads."""
 
     def warning(self, message: str) -> None:
@@ -58,30 +59,29 @@ class Watcher:
 
 
 def validate_tasks(
-    settings: ValidationSettings, consent: Consent, watcher: Watcher, cancel: Cancel
+    settings: ValidationSettings, consent: Consent, observer: ValidationObserver, cancel: Cancel
 ) -> Validation:
     tasks, done = _find(settings)
-    trial = {
-        "host_variable_names": agreed_variables(tasks.values(), consent),
-        "fallback_agent_timeout": FALLBACK_AGENT_TIMEOUT,
-    }
-    job = settings.job.model_copy(update={"trial": settings.job.trial.model_copy(update=trial)})
+    trial = settings.job.trial.model_copy(update={"fallback_agent_timeout": FALLBACK_AGENT_TIMEOUT})
+    job = settings.job.model_copy(update={"trial": admit(tasks.values(), [AgentSpec()], trial, consent)})
     settings, folder = replace(settings, job=job), None
     if tasks:
-        with closing(LocalExecutor(job, watcher.progress)) as executor, cancel.calling(executor.close):
+        with closing(LocalExecutor(job, observer.progress)) as executor, cancel.calling(executor.close):
             for name, task in list(tasks.items()):
                 if cause := executor.refusal(task, job.trial):
-                    error = MachineError(f"{name} cannot run here: {cause}")
+                    error = MachineError(cannot_run_here(name, cause))
                     done.append(_not_run(name, tasks.pop(name).path, error, settings))
             notices = [str(notice) for task in tasks.values() for notice in task.warnings]
             for warning in [*notices, *executor.warnings(tasks, job.trial)]:
-                watcher.warning(warning)
+                observer.warning(warning)
             if tasks:
                 folder = _new_folder(job.jobs_dir)
-                watcher.started(len(tasks), executor.backend_name, folder)
+                observer.started(len(tasks), executor.backend_name, folder)
                 with store.writing(folder), ThreadPoolExecutor(job.parallel) as pool:
-                    bench = Bench(settings, executor.context, pool, folder, cancel, watcher.trial_finished)
-                    done += _check_all(bench, tasks, watcher)
+                    run = ValidationRun(
+                        settings, executor.host, pool, folder, cancel, observer.trial_finished
+                    )
+                    done += _check_all(run, tasks, observer)
     result = Validation(tuple(sorted(done, key=lambda task: task.path)), folder)
     if folder:
         write_json(folder / store.VALIDATION, {"format": FORMAT, **result.to_json()})
@@ -109,9 +109,7 @@ def _find(settings: ValidationSettings) -> tuple[dict[str, Task], list[TaskValid
 
 def _vet(task: Task, settings: ValidationSettings) -> None:
     """Raise now what would otherwise stop the other tasks, or waste this one's trials."""
-    for step in task.steps:
-        task.verifier_mode(step, settings.job.trial.verifier_mode)
-    agreed_variables([task], lambda names: True)
+    admit([task], [AgentSpec()], settings.job.trial, lambda names: True)
     # Read before any trial, so that an edit made meanwhile is never recorded as validated.
     _ = task.digest
     if settings.record:
@@ -137,74 +135,80 @@ def _new_folder(jobs_dir: Path) -> Path:
     return folder
 
 
-def _check_all(bench: Bench, tasks: dict[str, Task], watcher: Watcher) -> list[TaskValidation]:
+def _check_all(
+    run: ValidationRun, tasks: dict[str, Task], observer: ValidationObserver
+) -> list[TaskValidation]:
     done: list[TaskValidation] = []
     work_through(
         tasks,
-        lambda name: done.append(_check_task(Lab(bench, tasks[name], name), name, watcher)),
-        min(len(tasks), bench.settings.job.parallel),
-        bench.cancel,
+        lambda name: done.append(_check_task(TaskTrials(run, tasks[name], name), name, observer)),
+        min(len(tasks), run.settings.job.parallel),
+        run.cancel,
     )
-    bench.cancel.check()
+    run.cancel.check()
     return done
 
 
-def _check_task(lab: Lab, name: str, watcher: Watcher) -> TaskValidation:
-    settings, checks = lab.bench.settings, dict[str, Check]()
+def _check_task(trials: TaskTrials, name: str, observer: ValidationObserver) -> TaskValidation:
+    settings, checks = trials.run.settings, dict[str, Check]()
 
     def finish(check: Check) -> None:
         checks[check.name] = check
-        watcher.check_finished(name, check)
+        observer.check_finished(name, check)
 
     if "oracle" in settings.checks:
-        finish(_run_check(lab, "oracle"))
+        finish(_run_check(trials, "oracle"))
     rest = [check for check in settings.checks if check != "oracle"]
-    if checks and (lab.error or _nothing_is_graded(lab)):
+    if checks and (trials.error or _nothing_is_graded(trials)):
         # Every other trial would fail in the same way, perhaps after waiting as long.
         for check in rest:
             finish(skipped(check, "The oracle could not be graded."))
     else:
-        work_through(rest, lambda check: finish(_run_check(lab, check)), len(rest), lab.bench.cancel)
-    lab.bench.cancel.check()
+        work_through(rest, lambda check: finish(_run_check(trials, check)), len(rest), trials.run.cancel)
+    trials.run.cancel.check()
     ordered = tuple(checks[check] for check in settings.checks)
-    seeds = tuple(seed for seed in lab.seeds if seed is not None)
-    result = TaskValidation(name, lab.task.path, ordered, seeds, lab.trap_losses, settings.strict, lab.error)
-    return _recorded(lab, result) if settings.record and not lab.error else result
+    seeds = tuple(seed for seed in trials.seeds if seed is not None)
+    result = TaskValidation(
+        name, trials.task.path, ordered, seeds, trials.trap_losses, settings.strict, trials.error
+    )
+    return _recorded(trials, result) if settings.record and not trials.error else result
 
 
-def _nothing_is_graded(lab: Lab) -> bool:
-    has_solution = all(step.solution for step in lab.task.steps)
-    return has_solution and all(lab.trial("oracle", seed).result().error for seed in lab.seeds)
+def _nothing_is_graded(trials: TaskTrials) -> bool:
+    has_solution = all(step.solution for step in trials.task.steps)
+    return has_solution and all(trials.trial("oracle", seed).result().error for seed in trials.seeds)
 
 
-def _run_check(lab: Lab, name: str) -> Check:
+def _run_check(trials: TaskTrials, name: str) -> Check:
     try:
-        return CHECKERS[name](lab)
+        return CHECKERS[name](trials)
     except NeedsOracle as lack:
         # Where the oracle's own check is not there to fail, a skip would pass for success.
-        if "oracle" in lab.bench.settings.checks:
+        if "oracle" in trials.run.settings.checks:
             return skipped(name, str(lack))
-        return _failed(name, str(lack), lab.repeat.check("oracle", lab.seeds))
+        return _failed(name, str(lack), trials.repeat.check("oracle", trials.seeds))
     except (InputError, MachineError) as error:
-        lab.error = error
+        trials.error = error
         return _failed(name, str(error))
 
 
-def _recorded(lab: Lab, result: TaskValidation) -> TaskValidation:
+def _recorded(trials: TaskTrials, result: TaskValidation) -> TaskValidation:
     try:
         record_validation(
-            lab.task,
+            trials.task,
             checks=[
                 RecordedCheck(name=one.name, status=one.status, detail=one.summary) for one in result.checks
             ],
             trap_losses=result.trap_losses,
             seeds=result.seeds,
-            backend=lab.bench.context.backend.name,
-            image=lab.image,
+            backend=trials.run.host.backend.name,
+            image=trials.image,
         )
     except InputError as error:
-        return _not_run(result.task, result.path, error, lab.bench.settings)
+        return _not_run(result.task, result.path, error, trials.run.settings)
     except OSError as error:
-        cause = f"{reviews_file(lab.task)} cannot be written: {error.strerror}. Fix that, and validate again."
-        return _not_run(result.task, result.path, InputError(cause), lab.bench.settings)
+        cause = (
+            f"{reviews_file(trials.task)} cannot be written: {error.strerror}. Fix that, and validate again."
+        )
+        return _not_run(result.task, result.path, InputError(cause), trials.run.settings)
     return result

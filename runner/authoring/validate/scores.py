@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.authoring.validate.lab import Lab
 from runner.authoring.validate.reading import bad_ending, credit, folder_of, full_marks, printed, shown
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
+from runner.authoring.validate.trials import TaskTrials
 from runner.bundle.record import Trap
 from runner.bundle.task import Step
 from runner.common.text import count
+from runner.grading.artifacts import ALWAYS, Collected
 from runner.grading.scoring import reaches
 from runner.records.trial import TrialResult
-from runner.trial.artifacts import ALWAYS, Collected
 
 # A solution that needs more of its time than this will fail on a slower machine.
 MOST_OF_TIME = 0.8
@@ -20,56 +20,58 @@ CRASH = re.compile(r"^Traceback \(most recent call last\):|: command not found$|
 REWARD_NOTHING = "Have the verifier write a reward of 0 when the outputs are missing."
 
 
-def check_oracle(lab: Lab) -> Check:
-    if unsolved := [step.name for step in lab.task.steps if step.solution is None]:
-        which = f" for the step {unsolved[0]}" if lab.task.multi_step else ""
+def check_oracle(trials: TaskTrials) -> Check:
+    if unsolved := [step.name for step in trials.task.steps if step.solution is None]:
+        which = f" for the step {unsolved[0]}" if trials.task.multi_step else ""
         missing = Problem("failed", f"There is no solution{which}.", fix="Write solution/solve.sh.")
         return concluded("oracle", (), [missing], "")
-    pending = [lab.trial("oracle", seed) for seed in lab.seeds]
-    problems = [problem for one in pending if (problem := _oracle_problem(lab, one.result()))]
+    pending = [trials.trial("oracle", seed) for seed in trials.seeds]
+    problems = [problem for one in pending if (problem := _oracle_problem(trials, one.result()))]
     if failures := [problem for problem in problems if problem.status == "failed"]:
-        problems[problems.index(failures[0])] = _tried_in_shared_mode(lab, failures[0])
-    return concluded("oracle", lab.seeds, problems, f"The solution scores 1.0{_where(lab)}.")
+        problems[problems.index(failures[0])] = _tried_in_shared_mode(trials, failures[0])
+    return concluded("oracle", trials.seeds, problems, f"The solution scores 1.0{_where(trials)}.")
 
 
-def _oracle_problem(lab: Lab, trial: TrialResult) -> Problem | None:
+def _oracle_problem(trials: TaskTrials, trial: TrialResult) -> Problem | None:
     if trial.error:
-        return lab.ungraded(trial, "the oracle's")
+        return trials.ungraded(trial, "the oracle's")
     ending = bad_ending(trial)
     short = [step for step in trial.steps if not full_marks(step)]
     if not reaches(credit(trial), 1):
         message = f"the oracle {f'{ending} and ' if ending else ''}scores {shown(credit(trial))}, not 1.0."
-        return _with_log(lab.problem(trial, message), trial, "oracle.txt")
+        return _with_log(trials.problem(trial, message), trial, "oracle.txt")
     if short:
-        return lab.problem(trial, f"the oracle does not score 1.0 in the step {short[0].name}.")
+        return trials.problem(trial, f"the oracle does not score 1.0 in the step {short[0].name}.")
     if ending:
         hung = any(step.stop == "timeout" for step in trial.steps)
         message = f"the oracle scores 1.0, but it {ending}."
-        problem = lab.problem(trial, message, status="failed" if hung else "warning")
+        problem = trials.problem(trial, message, status="failed" if hung else "warning")
         return _with_log(problem, trial, "oracle.txt")
     if not reaches(1, credit(trial) or 0):
         message = f"the oracle scores {shown(credit(trial))}, and the checks take 1.0 for full marks."
-        return lab.problem(trial, message, fix="Have the verifier give from 0 to 1.", status="warning")
-    return _slowness(lab, trial)
+        return trials.problem(trial, message, fix="Have the verifier give from 0 to 1.", status="warning")
+    return _slowness(trials, trial)
 
 
-def _slowness(lab: Lab, trial: TrialResult) -> Problem | None:
+def _slowness(trials: TaskTrials, trial: TrialResult) -> Problem | None:
     for span in trial.timings:
-        limit = span.step and span.phase == "agent" and lab.task.step(span.step).agent.timeout
-        if limit and span.seconds > MOST_OF_TIME * lab.settings.scaled(limit):
-            message = f"the oracle needs {span.seconds:.0f} s of its {lab.settings.scaled(limit):g} s."
-            return lab.problem(trial, message, fix="Raise timeout_sec under [agent].", status="warning")
+        limit = span.step and span.phase == "agent" and trials.task.step(span.step).agent.timeout
+        if limit and span.seconds > MOST_OF_TIME * trials.settings.scaled(limit):
+            message = f"the oracle needs {span.seconds:.0f} s of its {trials.settings.scaled(limit):g} s."
+            return trials.problem(trial, message, fix="Raise timeout_sec under [agent].", status="warning")
     return None
 
 
-def _tried_in_shared_mode(lab: Lab, problem: Problem) -> Problem:
+def _tried_in_shared_mode(trials: TaskTrials, problem: Problem) -> Problem:
     """A plain Harbor bundle was written for tests that run in the agent's own container."""
-    steps = lab.trial("oracle", problem.seed).result().steps
-    ours = lab.task.generator or (lab.task.path / "record.yaml").exists() or lab.settings.verifier_mode
+    steps = trials.trial("oracle", problem.seed).result().steps
+    ours = (
+        trials.task.generator or (trials.task.path / "record.yaml").exists() or trials.settings.verifier_mode
+    )
     snapshot = any(step.verifier_mode == "snapshot" and step.stop for step in steps)
     if ours or not snapshot or any(step.stop == "timeout" for step in steps):
         return problem
-    shared = lab.oracle_in_shared_mode(problem.seed).result()
+    shared = trials.oracle_in_shared_mode(problem.seed).result()
     if not reaches(credit(shared), 1):
         said = f"In shared mode it scores {shown(credit(shared))}, so snapshot mode is not the cause."
         return replace(problem, message=f"{problem.message} {said}")
@@ -80,57 +82,61 @@ def _tried_in_shared_mode(lab: Lab, problem: Problem) -> Problem:
     )
 
 
-def check_nop(lab: Lab) -> Check:
+def check_nop(trials: TaskTrials) -> Check:
     problems = []
-    for pending in [lab.trial("nop", seed) for seed in lab.seeds]:
+    for pending in [trials.trial("nop", seed) for seed in trials.seeds]:
         trial = pending.result()
         if trial.error:
-            problems.append(lab.ungraded(trial, "the do-nothing", verifier_fix=REWARD_NOTHING))
+            problems.append(trials.ungraded(trial, "the do-nothing", verifier_fix=REWARD_NOTHING))
         elif not reaches(0, credit(trial) or 0):
             message = f"doing nothing scores {shown(credit(trial))}, not 0."
-            problems.append(lab.problem(trial, message, fix="Give credit only for what the agent has done."))
-    return concluded("nop", lab.seeds, problems, f"Doing nothing scores 0{_where(lab)}.")
+            problems.append(
+                trials.problem(trial, message, fix="Give credit only for what the agent has done.")
+            )
+    return concluded("nop", trials.seeds, problems, f"Doing nothing scores 0{_where(trials)}.")
 
 
-def check_traps(lab: Lab) -> Check:
-    traps = lab.task.record.traps
+def check_traps(trials: TaskTrials) -> Check:
+    traps = trials.task.record.traps
     if not traps:
         return skipped("traps", "The record lists no traps.")
     problems = [
         Problem("failed", f"The trap {name} has no solution.", fix=f"Write traps/{name}/solve.sh.")
-        for name in (trap.name for trap in traps if trap.name not in lab.task.traps)
+        for name in (trap.name for trap in traps if trap.name not in trials.task.traps)
     ]
-    written = [trap for trap in traps if trap.name in lab.task.traps]
-    pending = [(trap, lab.trial(f"trap:{trap.name}", seed)) for seed in lab.seeds for trap in written]
+    written = [trap for trap in traps if trap.name in trials.task.traps]
+    pending = [(trap, trials.trial(f"trap:{trap.name}", seed)) for seed in trials.seeds for trap in written]
     for trap, one in pending:
-        problems += _trap_problems(lab, trap, one.result())
-    losses = ", ".join(f"{name} {shown(loss)}" for name, loss in lab.trap_losses.items())
-    return concluded("traps", lab.seeds if written else (), problems, f"The least that each loses: {losses}.")
+        problems += _trap_problems(trials, trap, one.result())
+    losses = ", ".join(f"{name} {shown(loss)}" for name, loss in trials.trap_losses.items())
+    return concluded(
+        "traps", trials.seeds if written else (), problems, f"The least that each loses: {losses}."
+    )
 
 
-def _trap_problems(lab: Lab, trap: Trap, trial: TrialResult) -> Iterator[Problem]:
+def _trap_problems(trials: TaskTrials, trap: Trap, trial: TrialResult) -> Iterator[Problem]:
     score = credit(trial)
     if score is None:
-        yield lab.ungraded(trial, f"the trap {trap.name}'s")
-    elif crash := bad_ending(trial) or _hidden_crash(lab, trial):
+        yield trials.ungraded(trial, f"the trap {trap.name}'s")
+    elif crash := bad_ending(trial) or _hidden_crash(trials, trial):
         message = f"the trap {trap.name} {crash}, so its score says nothing about the trap."
         fix = f"Make traps/{trap.name}/solve.sh a whole solution with this one mistake in it."
-        yield _with_log(lab.problem(trial, message, fix=fix), trial, "trap.txt")
+        yield _with_log(trials.problem(trial, message, fix=fix), trial, "trap.txt")
     else:
         loss = round(1 - score, 9)
-        lab.trap_losses[trap.name] = min(loss, lab.trap_losses.get(trap.name, loss))
+        trials.trap_losses[trap.name] = min(loss, trials.trap_losses.get(trap.name, loss))
         if not reaches(loss, trap.min_loss):
             message = f"the trap {trap.name} loses {shown(loss)}, and its min_loss is {trap.min_loss:g}."
-            yield lab.problem(trial, message, fix="Have the data set this trap, and the verifier see it.")
+            yield trials.problem(trial, message, fix="Have the data set this trap, and the verifier see it.")
 
 
-def _hidden_crash(lab: Lab, trial: TrialResult) -> str | None:
+def _hidden_crash(trials: TaskTrials, trial: TrialResult) -> str | None:
     """A script with no `set -e` exits 0 after a crash. Its log and its outputs give it away."""
-    ran = [step for step, done in zip(lab.task.steps, trial.steps, strict=True) if done.stop]
+    ran = [step for step, done in zip(trials.task.steps, trial.steps, strict=True) if done.stop]
     if any(CRASH.search(printed(trial, step.name, "trap.txt")) for step in ran):
         return "crashed, though it exited with 0"
     written = [there for step in ran for there in _written(trial, step)]
-    return "wrote none of the outputs" if lab.separate and written and not any(written) else None
+    return "wrote none of the outputs" if trials.separate and written and not any(written) else None
 
 
 def _written(trial: TrialResult, step: Step) -> list[bool]:
@@ -145,7 +151,7 @@ def _with_log(problem: Problem, trial: TrialResult, name: str) -> Problem:
     return replace(problem, reasons=(*problem.reasons, f"It printed: {said}")) if said else problem
 
 
-def _where(lab: Lab) -> str:
-    if lab.seeds == (None,):
+def _where(trials: TaskTrials) -> str:
+    if trials.seeds == (None,):
         return ""
-    return f" on {count(len(lab.seeds), 'seed' if lab.task.seeded else 'run')}"
+    return f" on {count(len(trials.seeds), 'seed' if trials.task.seeded else 'run')}"

@@ -8,24 +8,24 @@ from functools import partial
 from pathlib import Path
 
 from runner.authoring.validate.answers import Answers, answers_of, handing_in
-from runner.authoring.validate.lab import Lab, Seed, failed_twice
-from runner.authoring.validate.reading import credit
+from runner.authoring.validate.reading import credit, folder_of
 from runner.authoring.validate.results import Check, Problem, concluded, on_seed, skipped
-from runner.common.errors import MachineError, RunnerError
+from runner.authoring.validate.trials import Seed, TaskTrials, failed_twice
 from runner.common.text import count
+from runner.environment.seed_cache import digest_of
+from runner.environment.seeds import generate
 from runner.grading.scoring import reaches
 from runner.records import store
+from runner.records.trial import TrialResult
 from runner.sandbox.archive import Member
-from runner.sandbox.protocol import SandboxError
-from runner.trial.scope import Scope
-from runner.trial.seed_cache import digest_of
-from runner.trial.seeds import generate, seed_data
+from runner.trial.episode import Episode, Hooks
+from runner.trial.run import run_with_retries
 
 MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Instance:
+class GeneratedSeed:
     """One seed's data, made twice."""
 
     # A hash of all that the agent is given.
@@ -33,63 +33,69 @@ class Instance:
     problem: Problem | None = None
 
 
-def check_seeds(lab: Lab) -> Check:
-    if lab.task.generator is None:
+def check_seeds(trials: TaskTrials) -> Check:
+    if trials.task.generator is None:
         return skipped("seeds", "The task has no seed/generate.sh.")
-    pending = {seed: lab.bench.pool.submit(_make_twice, lab, seed) for seed in lab.seeds}
+    pending = {seed: trials.run.pool.submit(_make_twice, trials, seed) for seed in trials.seeds}
     instances = {seed: one.result() for seed, one in pending.items()}
-    problems = [one.problem for one in instances.values() if one.problem] or [*_twins(lab, instances)]
+    problems = [one.problem for one in instances.values() if one.problem] or [*_twins(trials, instances)]
     held = "A seed gives the same bytes twice."
-    if len(lab.seeds) == 1:
+    if len(trials.seeds) == 1:
         held += " One seed alone cannot show that seeds differ."
     elif not problems:
-        solved = {seed: answers_of(trial) for seed in lab.seeds if (trial := lab.solved(seed))}
-        held = f"{count(len(lab.seeds), 'seed')} each give the same bytes twice, and all differ."
+        solved = {seed: answers_of(trial) for seed in trials.seeds if (trial := trials.solved(seed))}
+        held = f"{count(len(trials.seeds), 'seed')} each give the same bytes twice, and all differ."
         if len(solved) > 1 and any(files for answers in solved.values() for files in answers.values()):
-            problems += _swapped(lab, solved)
+            problems += _swapped(trials, solved)
             held += " One's answer does not earn 1.0 on the next."
         else:
             held += " With no outputs of a working oracle, no answer was tried on another seed."
-    return concluded("seeds", lab.seeds, problems, held)
+    return concluded("seeds", trials.seeds, problems, held)
 
 
-def _make_twice(lab: Lab, seed: Seed, *, retry: bool = True) -> Instance:
-    """Once as trials get it, through the cache, and once afresh. Only a failure's folder is kept."""
-    bench, repeat = lab.bench, lab.repeat.check("seeds", [seed])
-    folder = store.new_trial_folder(bench.folder, f"seed-{seed}")
-    try:
-        with Scope(bench.context, lab.spec("nop", seed), folder, bench.cancel) as scope:
-            image = scope.image_of(lab.task.environment)
-            first = seed_data(scope, image).files
-            second = generate(scope, image, Path(scope.enter_context(tempfile.TemporaryDirectory())))
+def _make_twice(trials: TaskTrials, seed: Seed) -> GeneratedSeed:
+    """Generate it once as trials do, through the cache, and once afresh. Only a failure's folder is kept."""
+    run, repeat = trials.run, trials.repeat.check("seeds", [seed])
+    given, unstable = "", list[str]()
+
+    def attempt() -> TrialResult:
+        nonlocal given, unstable
+        folder = store.new_trial_folder(run.folder, f"seed-{seed}")
+        episode = Episode(run.host, trials.spec("nop", seed), folder, Hooks(run.cancel))
+        with episode, tempfile.TemporaryDirectory() as scratch:
+            episode.prepare()
+            first, second = episode.seed.files, generate(episode.scope, episode.image, Path(scratch))
             given = digest_of([member for member in first if not f"{member.path}/".startswith("private/")])
             unstable = sorted({path for path, _ in _digests(list(first)) ^ _digests(second)})
-    except (SandboxError, MachineError, OSError) as error:
-        bench.cancel.check()
-        if not retry:
-            raise failed_twice(str(error), folder) from None
-        store.set_aside(folder)
-        return _make_twice(lab, seed, retry=False)
-    except RunnerError as error:
-        bench.cancel.check()
+        episode.result.dir = folder
+        return episode.result
+
+    result = run_with_retries(attempt, 1, run.cancel)
+    run.cancel.check()
+    folder = folder_of(result)
+    if result.error and result.error.retryable:
+        raise failed_twice(result.error.cause, folder)
+    if result.error:
         message = on_seed(seed, "the data could not be generated.")
-        return Instance(problem=Problem("failed", message, seed, (str(error),), "", folder, repeat))
+        return GeneratedSeed(
+            problem=Problem("failed", message, seed, (result.error.cause,), "", folder, repeat)
+        )
     if not unstable:
         shutil.rmtree(folder)
-        return Instance(given)
+        return GeneratedSeed(given)
     named = ", ".join(f"/out/{path}" for path in unstable[:MOST_NAMED])
     message = on_seed(seed, f"two runs of the generator differ in {named}.")
     fix = "Draw all that is random from RUNNER_SEED. Write no clock time, and sort every set and listing."
-    return Instance(problem=Problem("failed", message, seed, (), fix, folder, repeat))
+    return GeneratedSeed(problem=Problem("failed", message, seed, (), fix, folder, repeat))
 
 
 def _digests(files: list[Member]) -> set[tuple[str, str]]:
     return {(member.path, digest_of([member])) for member in files}
 
 
-def _twins(lab: Lab, instances: dict[Seed, Instance]) -> Iterator[Problem]:
+def _twins(trials: TaskTrials, instances: dict[Seed, GeneratedSeed]) -> Iterator[Problem]:
     # An image that is built for each seed can differ where the generator's files do not.
-    if lab.task.environment.takes_seed:
+    if trials.task.environment.takes_seed:
         return
     first_with: dict[str, Seed] = {}
     for seed, instance in instances.items():
@@ -99,11 +105,11 @@ def _twins(lab: Lab, instances: dict[Seed, Instance]) -> Iterator[Problem]:
                 f"Seeds {twin} and {seed} give the agent the same files.",
                 seed,
                 fix="Have seed/generate.sh draw the inputs from RUNNER_SEED.",
-                repeat=lab.repeat.check("seeds", [twin, seed]),
+                repeat=trials.repeat.check("seeds", [twin, seed]),
             )
 
 
-def _swapped(lab: Lab, solved: dict[Seed, Answers]) -> Iterator[Problem]:
+def _swapped(trials: TaskTrials, solved: dict[Seed, Answers]) -> Iterator[Problem]:
     """Hand in each seed's answer on the next."""
 
     def write(answers: Answers, folder: Path) -> None:
@@ -111,15 +117,15 @@ def _swapped(lab: Lab, solved: dict[Seed, Answers]) -> Iterator[Problem]:
 
     seeds = list(solved)
     pending = {
-        source: lab.script("another seed's answer", seed, partial(write, solved[source]))
+        source: trials.script("another seed's answer", seed, partial(write, solved[source]))
         for source, seed in zip(seeds, [*seeds[1:], seeds[0]], strict=True)
     }
     for source, one in pending.items():
         trial = one.result()
         if trial.error:
-            yield lab.ungraded(trial, f"with the answer to seed {source}, the")
+            yield trials.ungraded(trial, f"with the answer to seed {source}, the")
         elif reaches(credit(trial), 1):
             fix = (
                 "Make the answer depend on the seed, and have the verifier check it against this seed's data."
             )
-            yield lab.problem(trial, f"the answer to seed {source} earns 1.0.", fix=fix)
+            yield trials.problem(trial, f"the answer to seed {source} earns 1.0.", fix=fix)

@@ -13,6 +13,8 @@ from typing import Any
 from runner.bundle.task import Task
 from runner.common.errors import Cancelled, InputError, MachineError
 from runner.common.text import count
+from runner.environment.settings import TrialSettings
+from runner.environment.support import unenforced
 from runner.job.cluster.connection import connect
 from runner.job.cluster.node import JobSetup, Node, NodeLost
 from runner.job.cluster.packing import job_variables, pack_agent, task_files
@@ -23,10 +25,8 @@ from runner.job.cluster.worker import TrialRequest
 from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Progress
-from runner.trial.run import Hooks
-from runner.trial.settings import TrialSettings
+from runner.trial.episode import Hooks
 from runner.trial.spec import TrialSpec
-from runner.trial.support import unenforced
 
 # Each trial has a thread on the driver. `-n` can ask for more.
 MOST_AT_ONCE = 2048

@@ -10,12 +10,12 @@ from runner import __version__
 from runner.bundle.task import Task
 from runner.common.errors import MachineError, RunnerError
 from runner.common.text import mask
+from runner.environment.settings import TrialSettings
 from runner.job.cluster.packing import PackedAgent, Variables, task_entry
 from runner.job.cluster.placement import Machine
 from runner.job.cluster.transfer import Spool, SpooledTar
 from runner.job.cluster.worker import Worker
 from runner.sandbox.protocol import Abilities
-from runner.trial.settings import TrialSettings
 
 # Ray notices a dead node long before this. It is for a worker that lives and never answers.
 SILENT_SECONDS = 600

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.agents.choose import is_agent_file, is_script, make_agent
+from runner.agents.choose import make_agent
 from runner.agents.spec import AgentSpec
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.task import Task
@@ -83,20 +83,20 @@ def _limit_variables() -> Variables:
 
 def pack_agent(spec: AgentSpec, spool: Spool, jobs_dir: Path) -> PackedAgent:
     fingerprint = make_agent(spec).fingerprint()
-    if spec.name.startswith("script:"):
-        path = Path(spec.name.removeprefix("script:"))
+    if spec.kind == "script":
+        path = Path(spec.argument)
         inside = list_files(path) if path.is_dir() else {}
         files = [(path.name, path.resolve()), *((f"{path.name}/{name}", one) for name, one in inside.items())]
         return PackedAgent(spec, fingerprint, spool.pack(files), path.name)
-    if is_script(spec.name):
+    if spec.is_script:
         return PackedAgent(spec, fingerprint)
-    if is_agent_file(spec.name):
+    if spec.kind == "file":
         path = Path(spec.name)
         variables, keys = _file_variables(path)
         own = _own_files(path.parent, path.parent, jobs_dir.resolve(), path.name)
         return PackedAgent(spec, fingerprint, spool.pack(_checked(own, keys, spec)), path.name, variables)
     provider = PROGRAM_PROVIDERS.get(spec.name) or (spec.model or "").partition("/")[0]
-    if ":" not in spec.name:
+    if spec.kind != "class":
         variables = {name: os.environ.get(name) for name in PROVIDER_VARIABLES.get(provider, ())}
         return PackedAgent(spec, fingerprint, variables=variables)
     # A class may call any provider, and may count on a key that only the nodes have.

@@ -10,8 +10,8 @@ from typing import Any
 from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import MachineError
-from runner.trial.images import environments_of
-from runner.trial.settings import TrialSettings
+from runner.environment.images import environments_of
+from runner.environment.settings import TrialSettings
 
 # Amounts by Ray's names for them: CPU, memory and GPU.
 Amounts = Mapping[str, float]

@@ -8,7 +8,7 @@ from runner.job.cluster.transfer import IncomingTar
 from runner.job.cluster.worker import StopJob
 from runner.records.trial import Fault, StepResult, TrialResult, Usage, now, total_usage
 from runner.sandbox.protocol import Progress
-from runner.trial.run import Hooks
+from runner.trial.episode import Hooks
 from runner.trial.spec import TrialSpec
 
 # The job writes these itself, once all else is there.

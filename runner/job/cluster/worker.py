@@ -17,26 +17,25 @@ from queue import Empty, SimpleQueue
 from pydantic import PrivateAttr
 
 from runner import __version__
-from runner.agents.choose import is_script, make_agent
+from runner.agents.choose import make_agent
 from runner.agents.spec import AgentSpec
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.cancel import Cancel
 from runner.common.errors import InputError, MachineError
+from runner.environment.host import open_host
+from runner.environment.settings import TrialSettings
 from runner.job.cluster import cache
 from runner.job.cluster.packing import PackedAgent, Variables
 from runner.job.cluster.transfer import IncomingTar, Spool, everything_in
 from runner.records.trial import StepResult, TrialResult, Usage
-from runner.sandbox.backends import open_backend
 from runner.sandbox.native.claims import Claim, abandoned
 from runner.sandbox.protocol import Abilities
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.run import Hooks
-from runner.trial.settings import TrialSettings
+from runner.trial.admission import refusal
+from runner.trial.episode import Hooks
+from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
-from runner.trial.support import refusal
 
 POLL_SECONDS = 2
 
@@ -131,8 +130,8 @@ class Worker:
             shutil.rmtree(folder, ignore_errors=True)
         # Holds what is in flight. If this process is killed, the node's next worker removes it.
         self._scratch = Claim(self._home).folder
-        self._context = Context(open_backend(backend, settings.backend_options()), self._progress.append)
-        return self._context.backend.name, self._context.backend.abilities
+        self._host = open_host(backend, settings, self._progress.append)
+        return self._host.backend.name, self._host.backend.abilities
 
     def has(self, digest: str) -> bool:
         return (self._home / digest).is_dir()
@@ -161,10 +160,9 @@ class Worker:
             if not packed.entry:
                 sys.path.insert(0, str(place))
             else:
-                name = f"script:{place}" if is_script(spec.name) else str(place)
-                spec = spec.model_copy(update={"name": name})
+                spec = spec.at(place)
         # A script is all in its tar. Other agents also depend on what the node has installed.
-        if not is_script(spec.name) and make_agent(spec).fingerprint() != packed.fingerprint:
+        if not spec.is_script and make_agent(spec).fingerprint() != packed.fingerprint:
             raise InputError(f"The agent {packed.spec.label} differs from the driver's. Install the same.")
         self._agents.append(spec)
 
@@ -177,7 +175,7 @@ class Worker:
         if task.digest != digest:
             return f"it has been edited, or its copy has. If it has not, delete {self._home / tar}."
         self._tasks[tar] = task
-        return refusal(task, self._context.backend, self._settings)
+        return refusal(task, self._host.backend, self._settings)
 
     def start(self, trial: str, request: TrialRequest) -> None:
         self._stopping.check()
@@ -211,15 +209,15 @@ class Worker:
         self._stopping.request("The job was stopped.")
         for channel in list(self._channels.values()):
             channel.cancel.request(self._stopping.reason)
-        if hasattr(self, "_context"):
-            self._context.backend.close()
+        if hasattr(self, "_host"):
+            self._host.backend.close()
 
     def _run(self, spec: TrialSpec, channel: _Channel) -> None:
         last: Event
         try:
             with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
                 hooks = Hooks(channel.cancel, channel.send, channel.send)
-                last = LiveTrial(self._context, spec, Path(name), hooks).run()
+                last = run_trial(self._host, spec, Path(name), hooks)
                 if channel.cancel.requested:
                     channel.send(StopJob(channel.cancel.reason))
                 with closing(Spool(self._scratch)) as spool:

@@ -1,7 +1,7 @@
 import pytest
 
+from runner.environment.seed_cache import SeedCache
 from runner.sandbox.archive import Member
-from runner.trial.seed_cache import SeedCache
 
 
 @pytest.fixture

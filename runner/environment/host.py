@@ -1,16 +1,18 @@
-"""What all the trials of one process share."""
+"""This machine as the trials of one process share it."""
 
 import os
 import threading
 from typing import Self
 
+from runner.environment.disk import DiskWatch
+from runner.environment.images import Images
+from runner.environment.seed_cache import SeedCache
+from runner.environment.settings import TrialSettings
+from runner.sandbox.backends import open_backend
 from runner.sandbox.protocol import Backend, Progress
-from runner.trial.disk import DiskWatch
-from runner.trial.images import Images
-from runner.trial.seed_cache import SeedCache
 
 
-class Context:
+class Host:
     """A back end with its caches. Leaving the `with` block closes the back end."""
 
     def __init__(self, backend: Backend, progress: Progress = lambda line: None) -> None:
@@ -27,3 +29,7 @@ class Context:
 
     def __exit__(self, *_: object) -> None:
         self.backend.close()
+
+
+def open_host(backend: str | None, settings: TrialSettings, progress: Progress = lambda line: None) -> Host:
+    return Host(open_backend(backend, settings.backend_options()), progress)

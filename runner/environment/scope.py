@@ -2,36 +2,40 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from runner.bundle.config import Healthcheck
 from runner.bundle.contents import list_files
-from runner.bundle.task import Environment, Network, Step
+from runner.bundle.task import Environment, Network, Step, Task
 from runner.bundle.templates import resolve_env
 from runner.common.cancel import Cancel
 from runner.common.errors import TaskFailure
 from runner.common.logs import Log, last_lines
 from runner.common.text import mask
+from runner.environment.host import Host
+from runner.environment.images import source_of
+from runner.environment.network import NetworkAccess
+from runner.environment.settings import TrialSettings
+from runner.environment.support import NO_SECOND_USER, is_root
 from runner.records.trial import Phase, Span, now, step_folder
 from runner.sandbox.archive import Member, bundle_files, emptied
 from runner.sandbox.protocol import Command, Container, Exit, Image, Sandbox, SandboxSpec
-from runner.trial.context import Context
-from runner.trial.images import source_of
-from runner.trial.network import Wiring
-from runner.trial.spec import TrialSpec
-from runner.trial.support import NO_SECOND_USER, is_root
 
 LOG_FOLDERS = ("/logs/agent", "/logs/artifacts", "/logs/verifier")
 
 
 class Scope(ExitStack):
-    def __init__(self, context: Context, spec: TrialSpec, folder: Path, cancel: Cancel) -> None:
+    """Starts a trial's containers, and ends them all when its `with` block is left."""
+
+    def __init__(
+        self, host: Host, task: Task, seed: int | None, settings: TrialSettings, folder: Path, cancel: Cancel
+    ) -> None:
         super().__init__()
-        self.context, self.spec, self.folder, self.cancel = context, spec, folder, cancel
-        self.task, self.settings, self.backend = spec.task, spec.settings, context.backend
-        self.host_variables = spec.settings.host_variables()
+        self.host, self.backend, self.folder, self.cancel = host, host.backend, folder, cancel
+        self.task, self.seed, self.settings = task, seed, settings
+        self.host_variables = settings.host_variables()
         self.secrets = list(self.host_variables.values())
         self.timings: list[Span] = []
         # The phase that began last, which is the one to blame for a failure.
@@ -39,11 +43,11 @@ class Scope(ExitStack):
 
     @contextmanager
     def timed(self, phase: Phase, step: Step | None = None) -> Iterator[None]:
-        """One phase. It fails if the disk is full at any time in it."""
+        """Time one phase. It fails if the disk is full at any time in it."""
         self.cancel.check()
         self.phase, started_at, started = phase, now(), time.perf_counter()
         try:
-            with self.context.disk.watching():
+            with self.host.disk.watching():
                 yield
         finally:
             seconds = round(time.perf_counter() - started, 4)
@@ -52,43 +56,57 @@ class Scope(ExitStack):
             )
 
     def log(self, line: str) -> None:
-        with (self.folder / "trial.log").open("a", encoding="utf-8", errors="backslashreplace") as file:
+        """Add a line to trial.log, if the disk has room."""
+        path = self.folder / "trial.log"
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"{now():%H:%M:%S} {mask(line, self.secrets)}\n")
 
     def folder_of(self, step: Step) -> Path:
         return step_folder(self.folder, step.name, len(self.task.steps))
 
     def image_of(self, environment: Environment) -> Image:
-        image = self.context.images.get(self.task, source_of(environment, self.spec.seed, self.settings))
+        image = self.host.images.get(
+            self.task, source_of(environment, self.seed, self.settings, self.backend)
+        )
         if not is_root(image.user) and not self.backend.abilities.second_user:
             raise TaskFailure(
                 "UnsupportedError", f"The image cannot run: {NO_SECOND_USER.format(user=image.user)}"
             )
         return image
 
-    def wiring(self, baseline: Network, phases: Sequence[Network]) -> Wiring:
-        wiring = Wiring(baseline, phases, self.backend.abilities, self.settings.host_network, self.log)
-        self.callback(wiring.close)
-        return wiring
+    def network(self, baseline: Network, phases: Sequence[Network]) -> NetworkAccess:
+        access = NetworkAccess(baseline, phases, self.backend.abilities, self.settings.host_network, self.log)
+        self.callback(access.close)
+        return access
 
-    def sandbox_spec(self, environment: Environment, image: Image, wiring: Wiring) -> SandboxSpec:
+    def sandbox_spec(self, environment: Environment, image: Image, access: NetworkAccess) -> SandboxSpec:
         return SandboxSpec(
             image,
-            network=wiring.network,
+            network=access.network,
             resources=self.settings.resources(environment),
-            env={**wiring.env(), **resolve_env(environment.env, self.host_variables)},
+            env={**access.env(), **resolve_env(environment.env, self.host_variables)},
             workdir=environment.workdir,
-            ports=wiring.ports,
+            ports=access.ports,
         )
 
     def start(self, spec: SandboxSpec, files: Sequence[Member]) -> Sandbox:
-        """The sandbox ends with the trial at the latest, and at once if that is cancelled."""
-        with self.context.starting:
+        """Start a sandbox, which ends with the trial at the latest, and at once if that is cancelled."""
+        with self.host.starting:
             self.cancel.check()
             sandbox = self.backend.start(spec, files)
         self.callback(sandbox.end)
         self.enter_context(self.cancel.calling(sandbox.end))
         return sandbox
+
+    def start_offline(self, image: Image, files: Sequence[Member] = ()) -> Sandbox:
+        offline = self.network(Network("no-network"), ())
+        return self.start(self.sandbox_spec(self.task.environment, image, offline), files)
+
+    def snapshot(self, sandbox: Sandbox, *, keep_running: bool) -> Image:
+        """Take a snapshot, which is freed when the trial ends."""
+        image = sandbox.snapshot(keep_running=keep_running)
+        self.callback(self.backend.discard, image)
+        return image
 
     def run(self, container: Container, command: Command, log: Path) -> Exit:
         with Log(log, self.secrets) as output:

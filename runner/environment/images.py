@@ -6,9 +6,9 @@ from concurrent.futures import Future
 
 from runner.bundle.task import Environment, Task
 from runner.bundle.templates import resolve_env
+from runner.environment.disk import DiskWatch
+from runner.environment.settings import TrialSettings
 from runner.sandbox.protocol import Backend, BuildError, Compose, Image, ImageSource, Progress
-from runner.trial.disk import DiskWatch
-from runner.trial.settings import TrialSettings
 
 # A task that is built for each seed would otherwise fill a training loop's memory.
 MOST_REMEMBERED = 4096
@@ -22,14 +22,14 @@ def compose_of(environment: Environment, settings: TrialSettings) -> Compose | N
     return Compose(environment.compose, variables, settings.scaled(environment.build_timeout))
 
 
-def source_of(environment: Environment, seed: int | None, settings: TrialSettings) -> ImageSource:
+def source_of(
+    environment: Environment, seed: int | None, settings: TrialSettings, backend: Backend
+) -> ImageSource:
     timeout = settings.scaled(environment.build_timeout)
     if environment.image:
         return ImageSource(reference=environment.image, timeout=timeout)
     if not environment.dockerfile and (compose := compose_of(environment, settings)):
-        from runner.sandbox.docker.compose.project import main_source
-
-        if source := main_source(compose.file, compose.variables):
+        if source := backend.compose_source(compose):
             return source
         raise BuildError(
             f"{compose.file} gives the service main no image. Add one, or a Dockerfile beside it."
@@ -86,5 +86,7 @@ def prepare(task: Task, backend: Backend, progress: Progress) -> list[Image]:
     """Build every image that the task's own seeds need."""
     settings = TrialSettings()
     seeds = task.record.seeds if task.seeded else (None,)
-    sources = [source_of(one, seed, settings) for one in environments_of(task, settings) for seed in seeds]
+    sources = [
+        source_of(one, seed, settings, backend) for one in environments_of(task, settings) for seed in seeds
+    ]
     return [backend.build(source, progress) for source in dict.fromkeys(sources)]

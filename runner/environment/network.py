@@ -1,18 +1,20 @@
 """Giving a container the network that each of its phases is allowed, and no more."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from runner.bundle.task import Network
 from runner.sandbox.archive import Member
-from runner.sandbox.protocol import Abilities, ConnectionHandler
+from runner.sandbox.protocol import Abilities, ConnectionHandler, Sandbox
 
 if TYPE_CHECKING:
     from runner.sandbox.network.relay import Relay
 
+HOSTS = "/etc/hosts"
 
-class Wiring:
+
+class NetworkAccess:
     """How one container is connected. Only the relay can change the rules while it runs."""
 
     def __init__(
@@ -46,12 +48,17 @@ class Wiring:
             self.ports = {relay.PORT: self._relay.handle}
             self._allow(baseline)
 
-    def env(self, services: Iterable[str] = ()) -> dict[str, str]:
+    def env(self, *services: str) -> dict[str, str]:
+        """The variables of a container: certificates, and the relay for all hosts but `services`."""
         if self._relay is None:
             return self._trust
         from runner.sandbox.network.relay import proxy_env
 
         return {**self._trust, **proxy_env(services)}
+
+    def service_env(self, sandbox: Sandbox) -> dict[str, str]:
+        """What commands need beyond the container's own variables, to reach its compose services directly."""
+        return self.env(*sandbox.services) if sandbox.services else {}
 
     @contextmanager
     def phase(self, network: Network) -> Iterator[None]:

@@ -7,6 +7,7 @@ import stat
 import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import IO, Literal
 
@@ -22,7 +23,7 @@ SKIPPED_WEIGHT = 1 / 16
 NAME_ERRORS = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ, errno.EINVAL)
 
 
-class Budget:
+class CopyLimit:
     """What one step may copy out."""
 
     def __init__(self) -> None:
@@ -32,15 +33,25 @@ class Budget:
         self._bytes -= size * weight
         self._files -= weight
         if self._bytes < 0 or self._files < 0:
-            limit = limits.ARTIFACT_BYTES if self._bytes < 0 else limits.ARTIFACT_FILES
-            raise SandboxWrecked(limit.refusal(f"With {path}, what the step left to collect"))
+            passed = limits.ARTIFACT_BYTES if self._bytes < 0 else limits.ARTIFACT_FILES
+            raise SandboxWrecked(passed.refusal(f"With {path}, what the step left to collect"))
+
+
+class NotCopied(StrEnum):
+    """What a path is, where that keeps it off the host."""
+
+    LINK = "a link"
+    PIPE = "a pipe"
+    DEVICE = "a device"
+    HARD_LINK = "a hard link to a file that is not collected"
+    BAD_NAME = "a name that the host cannot store"
 
 
 @dataclass
 class Fetched:
     kind: Literal["file", "directory", "missing", "refused"] = "missing"
     # What was not copied, by its path below the one asked for ("" for that one), and what it is.
-    dropped: dict[str, str] = field(default_factory=dict)
+    dropped: dict[str, NotCopied] = field(default_factory=dict)
 
 
 def members(stream: IO[bytes]) -> Iterator[tuple[str, tarfile.TarInfo, tarfile.TarFile]]:
@@ -57,7 +68,7 @@ def below_top(name: str) -> str:
     return name.strip("/").partition("/")[2]
 
 
-def fetch(container: Container, path: str, place: Callable[[str], Path | None], budget: Budget) -> Fetched:
+def fetch(container: Container, path: str, place: Callable[[str], Path | None], limit: CopyLimit) -> Fetched:
     """Copy `path` out. `place` says where each path below it goes on the host, or None to leave it out.
 
     A file that is already on the host is never replaced.
@@ -72,7 +83,7 @@ def fetch(container: Container, path: str, place: Callable[[str], Path | None], 
                     fetched.kind = "refused" if not plain else "directory" if member.isdir() else "file"
                 sizes[name] = sizes.get(below_top(member.linkname), 0) if member.islnk() else member.size
                 target = place(name) if _is_safe(name) else None
-                budget.take(path, sizes[name], 1 if target else SKIPPED_WEIGHT)
+                limit.take(path, sizes[name], 1 if target else SKIPPED_WEIGHT)
                 if target and (why := _save(archive, member, target, place)):
                     fetched.dropped[name] = why
     except FileNotFoundError:
@@ -86,9 +97,9 @@ def fetch(container: Container, path: str, place: Callable[[str], Path | None], 
 def read_tree(stream: IO[bytes], path: str, folder: Path) -> list[Member]:
     """What the task's author put under `path`, with modes, owners and links. Contents go to `folder`."""
     found: dict[str, Member] = {}
-    budget = Budget()
+    limit = CopyLimit()
     for name, info, archive in members(stream):
-        budget.take(path, info.size)
+        limit.take(path, info.size)
         member = Member(name, mode=info.mode & 0o7777, owner=(info.uid, info.gid))
         if info.islnk():
             found[name] = replace(found[below_top(info.linkname)], path=name)
@@ -117,12 +128,12 @@ def _is_safe(name: str) -> bool:
 
 def _save(
     archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path, place: Callable[[str], Path | None]
-) -> str | None:
+) -> NotCopied | None:
     """Returns what the member is, if that keeps it from being saved."""
     if member.issym():
-        return "a link"
+        return NotCopied.LINK
     if not (member.isdir() or member.isreg() or member.islnk()):
-        return "a pipe" if member.isfifo() else "a device"
+        return NotCopied.PIPE if member.isfifo() else NotCopied.DEVICE
     try:
         (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
         if member.isdir() or target.exists():
@@ -132,7 +143,7 @@ def _save(
             first = below_top(member.linkname)
             original = place(first) if _is_safe(first) else None
             if original is None or not original.is_file():
-                return "a hard link to a file that is not collected"
+                return NotCopied.HARD_LINK
             shutil.copy2(original, target)
         elif source := archive.extractfile(member):
             with target.open("xb") as file:
@@ -145,5 +156,5 @@ def _save(
     except OSError as error:
         if error.errno not in NAME_ERRORS:
             raise
-        return "a name that the host cannot store"
+        return NotCopied.BAD_NAME
     return None

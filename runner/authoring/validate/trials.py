@@ -16,13 +16,13 @@ from runner.authoring.validate.settings import ValidationSettings
 from runner.bundle.task import Task
 from runner.common.cancel import Cancel
 from runner.common.errors import InputError, MachineError, RunnerError
+from runner.environment.host import Host
 from runner.grading.scoring import reaches
 from runner.records import store
 from runner.records.trial import TrialResult
-from runner.trial.context import Context
-from runner.trial.live import LiveTrial
-from runner.trial.replay import Replay
-from runner.trial.run import Hooks, Trial
+from runner.trial.episode import Hooks
+from runner.trial.regrade import regrade_trial
+from runner.trial.run import run_trial, run_with_retries
 from runner.trial.spec import TrialSpec
 
 Seed = int | None
@@ -34,11 +34,11 @@ class NeedsOracle(Exception):
 
 
 @dataclass(frozen=True)
-class Bench:
+class ValidationRun:
     """What the tasks of one validation share."""
 
     settings: ValidationSettings
-    context: Context
+    host: Host
     # Everything that starts a container goes through it, and nothing in it waits for anything else in it.
     pool: Executor
     folder: Path
@@ -46,20 +46,22 @@ class Bench:
     on_trial: Callable[[TrialResult], None]
 
 
-class Lab:
-    def __init__(self, bench: Bench, task: Task, label: str) -> None:
-        self.bench, self.task, self._label = bench, task, label
-        self.seeds = _seeds(task, bench.settings.job.seeds)
-        self.settings = bench.settings.job.trial
+class TaskTrials:
+    """The trials of one task in a validation."""
+
+    def __init__(self, run: ValidationRun, task: Task, label: str) -> None:
+        self.run, self.task, self._label = run, task, label
+        self.seeds = _seeds(task, run.settings.job.seeds)
+        self.settings = run.settings.job.trial
         self.separate = all(
             task.verifier_mode(step, self.settings.verifier_mode) == "separate" for step in task.steps
         )
-        self.repeat = Repeat(task, bench.context.backend.name, self.settings)
+        self.repeat = Repeat(task, run.host.backend.name, self.settings)
         # Why some check could say nothing about the task.
         self.error: RunnerError | None = None
         self.trap_losses: dict[str, float] = {}
         self.image = ""
-        self._hooks = Hooks(bench.cancel)
+        self._hooks = Hooks(run.cancel)
         self._lock = threading.Lock()
         self._started: dict[tuple[str, Seed], Pending] = {}
 
@@ -70,35 +72,33 @@ class Lab:
 
     def trial(self, agent: str, seed: Seed) -> Pending:
         """The oracle's, a trap's or nop's. It is run once, however many checks want it."""
-        watch = (
-            agent == "oracle" and not self.separate and {"cheats", "seeds"} & {*self.bench.settings.checks}
-        )
+        watch = agent == "oracle" and not self.separate and {"cheats", "seeds"} & {*self.run.settings.checks}
         with self._lock:
             if (agent, seed) not in self._started:
                 spec = self.spec(agent, seed)
                 self._started[agent, seed] = self._submit(
-                    lambda folder: self._live(spec, folder, WatchedOracle() if watch else None)
+                    lambda folder: self._run_trial(spec, folder, WatchedOracle() if watch else None)
                 )
             return self._started[agent, seed]
 
     def oracle_in_shared_mode(self, seed: Seed) -> Pending:
         settings = self.settings.model_copy(update={"verifier_mode": "shared"})
         spec = replace(self.spec("oracle", seed, "oracle (shared)"), settings=settings)
-        return self._submit(lambda folder: self._live(spec, folder))
+        return self._submit(lambda folder: self._run_trial(spec, folder))
 
     def script(self, label: str, seed: Seed, write: Callable[[Path], None]) -> Pending:
         """A trial of the agent that `write` puts in a folder. It stays with the trial, to be run again."""
 
-        def make(folder: Path) -> Trial:
+        def make(folder: Path) -> TrialResult:
             (folder / "script").mkdir()
             write(folder / "script")
-            return self._live(self.spec(f"script:{folder / 'script'}", seed, label), folder)
+            return self._run_trial(self.spec(f"script:{folder / 'script'}", seed, label), folder)
 
         return self._submit(make)
 
     def replay(self, label: str, saved: TrialResult, attempt: int = 1) -> Pending:
         spec = replace(self.spec(saved.agent_name, saved.seed, label), attempt=attempt)
-        return self._submit(lambda folder: Replay(self.bench.context, spec, folder, saved, self._hooks))
+        return self._submit(lambda folder: regrade_trial(self.run.host, spec, folder, saved, self._hooks))
 
     def solved(self, seed: Seed) -> TrialResult | None:
         """The oracle's trial, if it earned full marks."""
@@ -107,20 +107,18 @@ class Lab:
         trial = self.trial("oracle", seed).result()
         return trial if reaches(credit(trial), 1) else None
 
-    def _live(self, spec: TrialSpec, folder: Path, agent: WatchedOracle | None = None) -> Trial:
-        return LiveTrial(self.bench.context, spec, folder, self._hooks, agent)
+    def _run_trial(self, spec: TrialSpec, folder: Path, agent: WatchedOracle | None = None) -> TrialResult:
+        return run_trial(self.run.host, spec, folder, self._hooks, agent)
 
-    def _submit(self, make: Callable[[Path], Trial]) -> Pending:
-        return self.bench.pool.submit(self._settle, make)
+    def _submit(self, make: Callable[[Path], TrialResult]) -> Pending:
+        return self.run.pool.submit(self._settle, make)
 
-    def _settle(self, make: Callable[[Path], Trial]) -> TrialResult:
+    def _settle(self, make: Callable[[Path], TrialResult]) -> TrialResult:
         """Raises for a trial that says nothing about the task, so that no check can take it as evidence."""
-        result = self._try(make)
-        if not result.settled:
-            store.set_aside(folder_of(result))
-            result = self._try(make)
+        result = run_with_retries(lambda: self._try(make), 1, self.run.cancel)
+        self.run.cancel.check()
         self.image = self.image or result.image
-        self.bench.on_trial(result)
+        self.run.on_trial(result)
         if result.error and not result.settled:
             raise failed_twice(result.error.cause, folder_of(result))
         if (key := self.settings.reward_key) and not result.error and result.score is None:
@@ -130,12 +128,11 @@ class Lab:
             )
         return result
 
-    def _try(self, make: Callable[[Path], Trial]) -> TrialResult:
-        self.bench.cancel.check()
-        folder = store.new_trial_folder(self.bench.folder, self._label)
-        result = make(folder).run()
+    def _try(self, make: Callable[[Path], TrialResult]) -> TrialResult:
+        self.run.cancel.check()
+        folder = store.new_trial_folder(self.run.folder, self._label)
+        result = make(folder)
         store.write_trial(folder, result)
-        self.bench.cancel.check()
         return result
 
     def problem(

@@ -10,9 +10,10 @@ from typing import Literal
 from runner.bundle.config import Artifact
 from runner.bundle.task import Step, Task
 from runner.common.files import read_json, write_json
+from runner.environment.fetch import CopyLimit, Fetched, fetch
+from runner.environment.scope import Scope, how_it_ended
 from runner.sandbox.archive import Member, emptied, host_file, host_tree
-from runner.sandbox.protocol import Container, Sandbox
-from runner.trial.fetch import Budget, Fetched, fetch
+from runner.sandbox.protocol import Command, Container, Sandbox
 
 ALWAYS = "/logs/artifacts"
 MANIFEST = "manifest.json"
@@ -20,7 +21,7 @@ MOST_NOTES = 5
 
 
 @dataclass(frozen=True)
-class Entry:
+class ArtifactEntry:
     """A line of `manifest.json`, in Harbor's terms."""
 
     source: str
@@ -36,11 +37,11 @@ class Collected:
     """A step's `artifacts/` folder."""
 
     folder: Path
-    entries: Sequence[Entry]
+    entries: Sequence[ArtifactEntry]
 
     @classmethod
     def load(cls, folder: Path) -> "Collected":
-        return cls(folder, [Entry(**entry) for entry in read_json(folder / MANIFEST)])
+        return cls(folder, [ArtifactEntry(**entry) for entry in read_json(folder / MANIFEST)])
 
     def members(self, prefix: str = "") -> Iterator[Member]:
         """Each file at its original path, under `prefix`. A folder replaces what was there."""
@@ -63,25 +64,42 @@ def _as_saved(member: Member) -> Member:
     return replace(member, mode=found.st_mode & 0o777, modified=int(found.st_mtime))
 
 
-def wanted(task: Task, step: Step, workdir: str, *, with_earlier: bool) -> list[Entry]:
+def wanted(task: Task, step: Step, workdir: str, *, with_earlier: bool) -> list[ArtifactEntry]:
     """What the bundle declares, each once. A separate verifier also gets what earlier steps declared."""
     steps = task.steps[: task.steps.index(step) + 1] if with_earlier else (step,)
     declared = [artifact for one in steps for artifact in one.artifacts]
     declared += [Artifact(source=output.path) for one in steps for output in one.outputs]
-    entries: dict[tuple[str, str, str], Entry] = {}
+    entries: dict[tuple[str, str, str], ArtifactEntry] = {}
     for artifact in declared:
         source = "/" + posixpath.normpath(posixpath.join(workdir, artifact.source)).lstrip("/")
         destination = posixpath.normpath(artifact.destination or source.lstrip("/"))
-        entry = Entry(source, destination, service=artifact.service, exclude=artifact.exclude)
+        entry = ArtifactEntry(source, destination, service=artifact.service, exclude=artifact.exclude)
         entries.setdefault((entry.service, source, destination), entry)
     entries.pop(("main", ALWAYS, ALWAYS[1:]), None)
     return list(entries.values())
 
 
-def collect(sandbox: Sandbox, entries: Sequence[Entry], step_folder: Path) -> tuple[Collected, list[str]]:
+def run_hooks(scope: Scope, sandbox: Sandbox, step: Step) -> Iterator[str]:
+    """Run the step's collect hooks. Yields a note for each that failed."""
+    for hook in step.collect:
+        main = hook.service == "main"
+        container = sandbox if main else sandbox.services.get(hook.service)
+        if container is None:
+            yield f"A collect hook did not run: there is no service {hook.service}."
+            continue
+        user = None if hook.user is None else str(hook.user)
+        command = Command(["bash" if main else "sh", "-c", hook.command], user=user, timeout=hook.timeout_sec)
+        ended = scope.run(container, command, scope.folder_of(step) / "collect.log")
+        if ended.code or ended.timed_out:
+            yield f"The collect hook {hook.command!r} {how_it_ended(ended, hook.timeout_sec)}."
+
+
+def collect(
+    sandbox: Sandbox, entries: Sequence[ArtifactEntry], step_folder: Path
+) -> tuple[Collected, list[str]]:
     """Fill the step's `agent/` and `artifacts/`. Also returns a note on each thing that was not copied."""
-    folder, budget = step_folder / "artifacts", Budget()
-    done, notes = [_collect_logs(sandbox, step_folder, budget)], list[str]()
+    folder, limit = step_folder / "artifacts", CopyLimit()
+    done, notes = [_collect_logs(sandbox, step_folder, limit)], list[str]()
     for entry in sorted(entries, key=lambda entry: entry.service != "main"):
         container = sandbox if entry.service == "main" else sandbox.services.get(entry.service)
         if container is None or entry.destination == MANIFEST or any(_clash(entry, other) for other in done):
@@ -89,7 +107,7 @@ def collect(sandbox: Sandbox, entries: Sequence[Entry], step_folder: Path) -> tu
             notes.append(f"{entry.source} was not collected: {why}.")
             done.append(replace(entry, status="skipped"))
             continue
-        fetched = _collect_one(container, entry, folder / entry.destination, budget)
+        fetched = _collect_one(container, entry, folder / entry.destination, limit)
         notes += _notes(entry.source, fetched)
         found = fetched.kind in ("file", "directory")
         kind: Literal["file", "directory"] = "directory" if fetched.kind == "directory" else "file"
@@ -99,7 +117,7 @@ def collect(sandbox: Sandbox, entries: Sequence[Entry], step_folder: Path) -> tu
     return Collected(folder, done), notes
 
 
-def _collect_logs(sandbox: Sandbox, step_folder: Path, budget: Budget) -> Entry:
+def _collect_logs(sandbox: Sandbox, step_folder: Path, limit: CopyLimit) -> ArtifactEntry:
     """Both folders come out in one request, which is a call saved on Docker."""
     saved = step_folder / "artifacts" / ALWAYS[1:]
     homes = {"agent": step_folder / "agent", "artifacts": saved}
@@ -108,15 +126,15 @@ def _collect_logs(sandbox: Sandbox, step_folder: Path, budget: Budget) -> Entry:
         top, _, rest = name.partition("/")
         return homes[top] / rest if top in homes and rest else None
 
-    fetch(sandbox, "/logs", place, budget)
-    return Entry(ALWAYS, ALWAYS[1:], "directory", "ok" if saved.exists() else "empty")
+    fetch(sandbox, "/logs", place, limit)
+    return ArtifactEntry(ALWAYS, ALWAYS[1:], "directory", "ok" if saved.exists() else "empty")
 
 
-def _collect_one(container: Container, entry: Entry, saved: Path, budget: Budget) -> Fetched:
+def _collect_one(container: Container, entry: ArtifactEntry, saved: Path, limit: CopyLimit) -> Fetched:
     def place(name: str) -> Path | None:
         return None if name and is_excluded(name, entry.exclude) else saved / name
 
-    return fetch(container, entry.source, place, budget)
+    return fetch(container, entry.source, place, limit)
 
 
 def is_excluded(name: str, patterns: Sequence[str]) -> bool:
@@ -124,7 +142,7 @@ def is_excluded(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.fnmatchcase(f"/./{name}/", f"*/{pattern.rstrip('/')}/*") for pattern in patterns)
 
 
-def _clash(entry: Entry, other: Entry) -> bool:
+def _clash(entry: ArtifactEntry, other: ArtifactEntry) -> bool:
     """Whether two overlap on the host without being the same files."""
     outer, inner = sorted((entry, other), key=lambda one: len(one.destination))
     if other.status == "skipped" or not PurePosixPath(inner.destination).is_relative_to(outer.destination):

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from runner.bundle.task import Network, Step
+from runner.bundle.task import Step
 from runner.common.errors import TaskFailure
 from runner.common.logs import last_lines
+from runner.environment.fetch import read_tree
+from runner.environment.scope import Scope, folder_contents, how_it_ended, libraries
+from runner.environment.seed_cache import SeedData
 from runner.sandbox.archive import Member, emptied, script, script_argv
 from runner.sandbox.protocol import Command, Image
-from runner.trial.fetch import read_tree
-from runner.trial.scope import Scope, folder_contents, how_it_ended, libraries
-from runner.trial.seed_cache import SeedData
 
 GENERATE = "/seed/generate.sh"
 
@@ -19,10 +19,8 @@ def seed_data(scope: Scope, image: Image) -> SeedData:
     if scope.task.generator is None:
         return SeedData()
     with scope.timed("seed"):
-        key = (image.id, scope.task.digest, scope.spec.seed, sorted(scope.host_variables.items()))
-        return scope.enter_context(
-            scope.context.seeds.using(key, lambda folder: generate(scope, image, folder))
-        )
+        key = (image.id, scope.task.digest, scope.seed, sorted(scope.host_variables.items()))
+        return scope.enter_context(scope.host.seeds.using(key, lambda folder: generate(scope, image, folder)))
 
 
 def generate(scope: Scope, image: Image, folder: Path) -> list[Member]:
@@ -35,13 +33,12 @@ def generate(scope: Scope, image: Image, folder: Path) -> list[Member]:
         script(task.generator, GENERATE),
         *libraries(task.uses),
     ]
-    offline = scope.wiring(Network("no-network"), ())
-    sandbox = scope.start(scope.sandbox_spec(task.environment, image, offline), files)
+    sandbox = scope.start_offline(image, files)
     timeout = scope.settings.scaled(task.environment.build_timeout)
-    env = {"RUNNER_SEED": str(scope.spec.seed)}
+    env = {"RUNNER_SEED": str(scope.seed)}
     command = Command(script_argv(task.generator, GENERATE), user="0", env=env, timeout=timeout)
     # Data that was cut short would stay in the cache.
-    with scope.context.disk.watching():
+    with scope.host.disk.watching():
         ended = scope.run(sandbox, command, log)
     if ended.code or ended.timed_out:
         raise TaskFailure("SeedError", f"{task.generator} {how_it_ended(ended, timeout)}.", last_lines(log))

@@ -1,0 +1,173 @@
+"""Running a step's tests on some work: where they run in each mode, and what they are given."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from runner.bundle.contents import list_files
+from runner.bundle.task import Step
+from runner.bundle.templates import resolve_env
+from runner.common import limits
+from runner.common.errors import TaskFailure
+from runner.common.logs import last_lines
+from runner.environment.fetch import CopyLimit, fetch, members
+from runner.environment.images import compose_of
+from runner.environment.network import HOSTS, NetworkAccess
+from runner.environment.scope import Scope, folder_contents, how_it_ended, is_wrecked, libraries, log_folders
+from runner.environment.seed_cache import SeedData
+from runner.environment.seeds import delivery
+from runner.grading.artifacts import Collected
+from runner.grading.rewards import Verdict, read_verdict
+from runner.grading.work import Work
+from runner.sandbox.archive import Member, bundle_files, emptied, script, script_argv
+from runner.sandbox.protocol import Command, Sandbox, SandboxWrecked
+
+TEST = "/tests/test.sh"
+
+
+@dataclass
+class Verifier:
+    scope: Scope
+    seed: SeedData
+    # The agent's working directory.
+    workdir: str
+    # What was collected at each step that is over.
+    history: dict[str, Collected] = field(default_factory=dict)
+
+    def run(self, work: Work, folder: Path) -> Verdict:
+        """Run the tests, keep their logs in `folder`, and read the reward."""
+        log = folder / "test-stdout.txt"
+        with self.ready(work, folder) as (sandbox, command):
+            ended = self.scope.run(sandbox, command, log)
+            ending = how_it_ended(ended, command.timeout or 0)
+            logs = fetch(sandbox, "/logs/verifier", lambda name: folder / name if name else None, CopyLimit())
+            # Either way the tests did not finish, so a reward that is there says nothing of the agent.
+            if ended.timed_out or (ended.out_of_memory and ended.code == 137):
+                kind = "VerifierTimeoutError" if ended.timed_out else "VerifierOutOfMemoryError"
+                raise TaskFailure(kind, f"The verifier {ending}.", last_lines(log))
+            try:
+                verdict = read_verdict(folder, work.step.metrics, logs.dropped)
+            except TaskFailure as failure:
+                if ended.code in (126, 127) and is_wrecked(sandbox):
+                    raise SandboxWrecked(f"No command can start any more: {last_lines(log)}") from None
+                raise TaskFailure(failure.kind, f"{failure} test.sh {ending}.", last_lines(log)) from None
+        if ended.out_of_memory:
+            verdict.notes.append("A process was killed for lack of memory while the tests ran.")
+        return verdict
+
+    @contextmanager
+    def ready(self, work: Work, folder: Path) -> Iterator[tuple[Sandbox, Command]]:
+        """The tests' container, on the tests' network, and the command that runs them."""
+        scope, step = self.scope, work.step
+        in_image = work.mode == "separate" and step.verifier.separate.holds_tests
+        if work.mode == "separate":
+            rules = step.verifier.separate.network
+            network = scope.network(step.verifier.separate.environment.network, [rules])
+            sandbox = self._start_clean(work, network, folder)
+        else:
+            assert work.network
+            rules, network = step.verifier.network, work.network
+            sandbox = self._start_on_snapshot(work, network) if work.mode == "snapshot" else self._reuse(work)
+        env = {
+            **network.service_env((work.sandbox or sandbox) if work.mode == "snapshot" else sandbox),
+            **resolve_env(step.verifier.env, scope.host_variables),
+            "RUNNER_STEP": step.name,
+            **({} if scope.seed is None else {"RUNNER_SEED": str(scope.seed)}),
+        }
+        argv = ["bash", "-c", TEST] if in_image else script_argv(_entry(step), TEST)
+        timeout = scope.settings.scaled(step.verifier.timeout)
+        try:
+            with network.phase(rules):
+                yield sandbox, Command(argv, user=step.verifier.user, env=env, timeout=timeout)
+        finally:
+            if work.mode != "shared":
+                sandbox.end()
+
+    def _start_clean(self, work: Work, network: NetworkAccess, folder: Path) -> Sandbox:
+        """A container from the verifier's image, to which only the outputs cross."""
+        scope, step, place = self.scope, work.step, work.step.verifier.separate
+        environment, image = place.environment, scope.image_of(place.environment)
+        files = [
+            *network.files,
+            *folder_contents(environment.workdir_files, environment.workdir or image.workdir),
+            *self._inputs(step),
+            *(member for member in work.outputs.members() if not f"{member.path}/".startswith("/tests/")),
+            *self._history(),
+            *self._test_files(step, with_tests=not place.holds_tests),
+        ]
+        spec = scope.sandbox_spec(environment, image, network)
+        spec = replace(spec, run_entrypoint=True, compose=compose_of(environment, scope.settings))
+        sandbox = scope.start(spec, files)
+        if environment.healthcheck and environment != scope.task.environment:
+            scope.await_health(sandbox, environment.healthcheck, None, folder / "healthcheck.log")
+        if place.holds_tests:
+            sandbox.run(Command(["chmod", "+x", TEST], user="0", timeout=60))
+        return sandbox
+
+    def _start_on_snapshot(self, work: Work, network: NetworkAccess) -> Sandbox:
+        """A container on a copy of the agent's files. Whatever still runs lives on beside it."""
+        assert work.snapshot
+        scope = self.scope
+        spec = scope.sandbox_spec(scope.task.environment, work.snapshot, network)
+        files = [*self._over_agents_files(work), *self._history()]
+        if work.sandbox:
+            spec = replace(spec, beside=work.sandbox, ports={})
+            offline = spec.network == "none" and not scope.task.environment.compose
+            if offline or not scope.backend.abilities.shares_hosts_file:
+                files += _hosts_file(work.sandbox)
+        return scope.start(spec, files)
+
+    def _reuse(self, work: Work) -> Sandbox:
+        """The agent's own container."""
+        assert work.sandbox
+        work.sandbox.put(self._over_agents_files(work))
+        return work.sandbox
+
+    def _over_agents_files(self, work: Work) -> list[Member]:
+        return [*emptied("/tests"), *work.image_tests, *self._test_files(work.step), *work.agent_logs]
+
+    def _inputs(self, step: Step) -> Iterator[Member]:
+        """All that the agent has been given so far, as it was given."""
+        steps = self.scope.task.steps
+        yield from self.seed.under("root", "/")
+        for one in steps[: steps.index(step) + 1]:
+            yield from delivery(one, self.seed, self.workdir)
+
+    def _history(self) -> Iterator[Member]:
+        """What was collected at earlier steps, read-only."""
+        # In the first step too, where the agent could have made one up.
+        if len(self.scope.task.steps) > 1:
+            yield from emptied("/history")
+        for name, collected in self.history.items():
+            yield Member(f"/history/{name}")
+            for member in collected.members(f"/history/{name}"):
+                yield replace(member, mode=member.mode & 0o555 if member.content else 0o755)
+
+    def _test_files(self, step: Step, *, with_tests: bool = True) -> Iterator[Member]:
+        yield from log_folders(empty=["/logs/verifier"])
+        if with_tests:
+            for folder in step.tests:
+                yield from (one for one in bundle_files(list_files(folder), "/tests") if one.path != TEST)
+            yield script(_entry(step), TEST)
+        yield from libraries(self.scope.task.uses)
+        if self.scope.task.generator:
+            yield Member("/tests/private")
+            yield from self.seed.under("private", "/tests/private")
+
+
+def _hosts_file(sandbox: Sandbox) -> list[Member]:
+    """A copy of its /etc/hosts, which no snapshot holds, and where the agent may have named its server."""
+    with suppress(FileNotFoundError), sandbox.get(HOSTS) as stream:
+        for name, info, archive in members(stream):
+            if not name and info.isreg() and (file := archive.extractfile(info)):
+                return [Member(HOSTS, file.read(limits.MIB), 0o644)]
+    return []
+
+
+def _entry(step: Step) -> Path:
+    for folder in reversed(step.tests):
+        if (folder / "test.sh").is_file():
+            return folder / "test.sh"
+    cause = f"The step {step.name} has its test.sh only in the verifier's image. Grade it in separate mode."
+    raise TaskFailure("AddTestsDirError", cause)

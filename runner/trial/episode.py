@@ -1,0 +1,259 @@
+"""One trial, driven from outside: by an agent, a person or stored work.
+
+    with Episode(host, spec, folder) as episode:
+        episode.open(agent)
+        for step in episode.steps():
+            assignment = episode.begin(step, agent)
+            outcome = ...  # anyone acts here
+            episode.grade(episode.collect(outcome))
+    episode.result
+
+An exception in the block ends the trial. It is not raised, but becomes the result.
+"""
+
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from runner.agents.protocol import Agent, Assignment, Outcome
+from runner.bundle.task import Step, VerifierMode
+from runner.common.cancel import Cancel
+from runner.common.errors import Cancelled, MachineError, RunnerError, TaskFailure
+from runner.environment.host import Host
+from runner.environment.scope import Scope
+from runner.environment.seed_cache import SeedData
+from runner.environment.seeds import seed_data
+from runner.environment.support import limits_in_force, missing_user
+from runner.grading import scoring
+from runner.grading.grader import grade
+from runner.grading.rewards import Verdict
+from runner.grading.verifier import Verifier
+from runner.grading.work import Work
+from runner.models.failures import KeyRefused, ProviderDown
+from runner.records.trial import Fault, StepResult, Usage, now, total_usage
+from runner.sandbox.protocol import BuildError, Image, SandboxError, SandboxWrecked
+from runner.trial.advice import explain
+from runner.trial.secrets import mask_folder, mask_result
+from runner.trial.spec import TrialSpec
+from runner.trial.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How a caller follows a trial, and stops it."""
+
+    cancel: Cancel = field(default_factory=Cancel)
+    on_step: Callable[[StepResult], None] = lambda step: None
+    on_spend: Callable[[Usage], None] = lambda usage: None
+
+
+class Episode:
+    # Set by `prepare`.
+    image: Image
+    seed: SeedData
+    modes: dict[str, VerifierMode]
+    verifier: Verifier
+    # Set by `open`.
+    workspace: Workspace
+
+    def __init__(self, host: Host, spec: TrialSpec, folder: Path, hooks: Hooks | None = None) -> None:
+        """Starts nothing. Logs and artifacts go to `folder`."""
+        self.spec, self.task, self.hooks = spec, spec.task, hooks or Hooks()
+        self.scope = Scope(host, spec.task, spec.seed, spec.settings, folder, self.hooks.cancel)
+        self.result = spec.blank_result("graded")
+        self.result.started_at, self.result.backend = now(), host.backend.name
+        # The step that has begun and has no verdict yet.
+        self._step: Step | None = None
+        # The agent's clock and network, from `begin` to `collect`.
+        self._acting = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        self.close(error)
+        return isinstance(error, Exception)
+
+    def prepare(self) -> None:
+        """Get the image and the seed's data. That is enough to grade stored outputs."""
+        scope, result, abilities = self.scope, self.result, self.scope.backend.abilities
+        result.limits = limits_in_force(scope.settings.resources(self.task.environment), abilities)
+        # Otherwise the agent would fail to start, and be given a zero for it.
+        if cause := missing_user(self.task, abilities):
+            raise TaskFailure("UnsupportedError", f"The task cannot run: {cause}")
+        with scope.timed("build"):
+            self.image = scope.image_of(self.task.environment)
+        result.image, result.replaced_images = self.image.id, dict(self.image.replaced)
+        self.seed = seed_data(scope, self.image)
+        result.seed_digest = self.seed.digest
+        self.modes = {step.name: self._mode(step) for step in self.task.steps}
+        self.verifier = Verifier(scope, self.seed, self.task.environment.workdir or self.image.workdir)
+
+    def _mode(self, step: Step) -> VerifierMode:
+        override = self.scope.settings.verifier_mode
+        mode = self.task.verifier_mode(step, override)
+        # A base image's VOLUME is known only after the build.
+        if mode == "snapshot" and self.image.volumes and not (override or self.task.generator):
+            return "shared"
+        return mode
+
+    def open(self, agent: Agent) -> None:
+        """Prepare, and make a workspace that has what `agent` needs."""
+        scope, result = self.scope, self.result
+        scope.secrets += agent.secrets()
+        self.prepare()
+        with scope.timed("build"):
+            # A verifier's own image is built now, so that no agent's work is lost to a broken one.
+            for step in self.task.steps:
+                if self.modes[step.name] == "separate":
+                    result.replaced_images.update(scope.image_of(step.verifier.separate.environment).replaced)
+            image = agent.install(scope.backend, self.image, scope.host.progress)
+        result.agent_version = agent.version
+        self.workspace = Workspace(
+            scope, image, self.seed, self.modes, agent.ports(), self.spec.agent.resume_trajectory
+        )
+
+    def steps(self) -> Iterator[Step]:
+        """Each step that is still to do. One that misses its `min_reward` is the last."""
+        for step, result in zip(self.task.steps, self.result.steps, strict=True):
+            if result.status == "skipped":
+                self._step, result.verifier_mode = step, self.modes[step.name]
+                yield step
+            if result.stop == "wrecked" or scoring.missed_threshold(result, step.min_reward):
+                return
+
+    @property
+    def step_result(self) -> StepResult:
+        """That of the step in progress."""
+        assert self._step
+        return self.result.steps[self.task.steps.index(self._step)]
+
+    def begin(self, step: Step, agent: Agent) -> Assignment:
+        """Deliver the step's files, set it up, and start the agent's clock."""
+        scope, workspace, result = self.scope, self.workspace, self.step_result
+
+        def spend(usage: Usage) -> None:
+            result.usage = total_usage((result.usage, usage))
+            self.hooks.on_spend(usage)
+
+        with scope.timed("setup", step):
+            workspace.begin(step, agent.files(self.task, step))
+        self._acting.enter_context(scope.timed("agent", step))
+        self._acting.enter_context(workspace.network.phase(step.agent.network))
+        timeout = step.agent.timeout or scope.settings.fallback_agent_timeout
+        logs = scope.folder_of(step) / "agent"
+        logs.mkdir(parents=True, exist_ok=True)
+        return Assignment(
+            task=self.task,
+            step=step,
+            sandbox=workspace.sandbox,
+            logs=logs,
+            env=workspace.network.service_env(workspace.sandbox),
+            host_variables=scope.host_variables,
+            secrets=scope.secrets,
+            online=step.agent.network.mode != "no-network",
+            deadline=timeout and time.monotonic() + scope.settings.scaled(timeout),
+            cancel=scope.cancel,
+            spend=spend,
+        )
+
+    def collect(self, outcome: Outcome) -> Work:
+        """Stop the agent's clock, and take what it did."""
+        assert self._step
+        result = self.step_result
+        with self._acting:
+            self.scope.cancel.check()
+            if outcome.stop == "timeout":
+                self.workspace.sandbox.kill_agent()
+        result.stop, result.exit_code, result.notes = outcome.stop, outcome.exit_code, list(outcome.notes)
+        with self.scope.timed("collect", self._step):
+            return self.workspace.collect(self._step, result)
+
+    def grade(self, work: Work) -> None:
+        """Run the tests on the work, and end the step with their verdict."""
+        with self.scope.timed("verifier", work.step):
+            verdict = grade(self.verifier, work, tampered=any(step.tampering for step in self.result.steps))
+        self.verifier.history[work.step.name] = work.outputs
+        self.end_step(verdict)
+
+    def end_step(self, verdict: Verdict) -> None:
+        assert self._step
+        step, result, key = self._step, self.step_result, self.scope.settings.reward_key
+        result.status, result.rewards, result.reasons = "graded", verdict.rewards, verdict.reasons
+        result.reward = scoring.step_reward(verdict.rewards, step.metrics)
+        result.notes += verdict.notes
+        if key and key not in result.rewards and result.stop != "wrecked":
+            result.notes.append(
+                f"--reward-key is {key}, and the verifier gave only {', '.join(result.rewards)}."
+            )
+        if key and result.reward is None:
+            result.reward = result.rewards.get(key)
+        if step != self.task.steps[-1] and (missed := scoring.missed_threshold(result, step.min_reward)):
+            result.notes.append(missed)
+        self._step = None
+        self.hooks.on_step(result)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """End the containers and complete `result`, given what ended the trial early. Never raises."""
+        scope, result = self.scope, self.result
+        try:
+            # Leaving a phase may put the true cause, a full disk, in the error's place.
+            with scope, self._acting:
+                if isinstance(error, Exception):
+                    raise error
+        except Exception as cause:
+            self._end_early(cause)
+        if result.status == "graded":
+            scoring.score_trial(result, self.task.record.metrics, scope.settings.reward_key)
+        try:
+            masked = mask_folder(scope.folder, scope.secrets)
+            result.masked_artifacts = any(
+                "artifacts" in path.relative_to(scope.folder).parts for path in masked
+            )
+        except OSError as cause:
+            result.score, result.metrics, result.scoring = None, {}, []
+            self._fail(MachineError(f"A secret could not be masked, so its file was removed: {cause}"))
+        mask_result(result, scope.secrets)
+        result.timings, result.finished_at = scope.timings, now()
+
+    def _end_early(self, error: Exception) -> None:
+        """A sandbox that the agent wrecked is a zero. Anything else leaves the trial with no score."""
+        if isinstance(error, SandboxWrecked) and self._step and not self.scope.cancel.requested:
+            self.step_result.stop = "wrecked"
+            self.end_step(Verdict(scoring.zero_rewards(self._step.metrics), notes=[explain(error)]))
+        else:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        scope, result = self.scope, self.result
+        if isinstance(error, KeyRefused):
+            scope.cancel.request(str(error))
+        # Cancelling ends sandboxes that are in use, so any failure after it is its doing.
+        result.status = "cancelled" if isinstance(error, Cancelled) or scope.cancel.requested else "error"
+        if self._step:
+            self.step_result.status = result.status
+        if result.status == "cancelled":
+            return
+        cause = explain(error)
+        if not isinstance(error, RunnerError | OSError):
+            cause = f"runner itself failed with {error!r}. The traceback is in trial.log."
+            scope.log("".join(traceback.format_exception(error)))
+        result.error = Fault(
+            phase=scope.phase,
+            step=self._step and self._step.name,
+            cause=cause.encode(errors="backslashreplace").decode(),
+            kind=_kind(error),
+            retryable=isinstance(error, SandboxError | ProviderDown | MachineError | OSError),
+        )
+
+
+def _kind(error: Exception) -> str:
+    """The name under which reports group an error, which must not depend on the back end."""
+    if isinstance(error, TaskFailure):
+        return error.kind
+    families = (BuildError, SandboxWrecked, SandboxError, ProviderDown, MachineError)
+    return next((one for one in families if isinstance(error, one)), type(error)).__name__
