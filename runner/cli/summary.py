@@ -67,7 +67,7 @@ class Summary:
             group.scored += 1
             group.score_sum += trial.score
         self.counts[trial.status] += 1
-        self.counts["tampering"] += any(step.tampering for step in trial.steps)
+        self.counts["tampering"] += trial.tampered
         if trial.status == "graded" and self._min_score is not None:
             self.counts["under"] += not reaches(trial.score, self._min_score)
         self._replaced.update(trial.replaced_images)
@@ -200,4 +200,5 @@ def remarks(trial: TrialResult) -> list[str]:
 def _step_remarks(step: StepResult) -> list[str]:
     stop = f"the agent exited with {step.exit_code}" if step.stop == "failed" else STOPS.get(step.stop or "")
     reasons = [] if reaches(step.reward, 1) else step.reasons
-    return [*filter(None, [stop]), *reasons, *step.notes, *(f"tampering: {one}" for one in step.tampering)]
+    tampering = [f"tampering: {one}" for one in step.tampering if step.tampered]
+    return [*filter(None, [stop]), *reasons, *step.notes, *tampering]

@@ -41,6 +41,7 @@ def score_trial(result: TrialResult, metrics: Sequence[Metric], reward_key: str 
     else:
         result.metrics = plain_metrics(result.steps, result.strategy)
         result.score = plain_score(result.steps, result.strategy, reward_key)
+    result.score_as_graded = result.score
 
 
 def missed_threshold(step: StepResult, min_reward: float | Mapping[str, float] | None) -> str | None:

@@ -83,7 +83,7 @@ def _row(trial: TrialResult) -> dict[str, object]:
         "error_kind": error and error.kind,
         "error_phase": error and error.phase,
         "error": error and error.cause,
-        "tampered": any(step.tampering for step in trial.steps),
+        "tampered": trial.tampered,
         "input_tokens": usage and usage.input_tokens,
         "cached_tokens": usage and usage.cached_tokens,
         "output_tokens": usage and usage.output_tokens,

@@ -17,6 +17,15 @@ Stop = Literal[
     "turns", "context", "token_limit", "refusal", "budget",
 ]  # fmt: skip
 
+FlagKind = Literal[
+    "tampering",  # credit went when suspect changes were undone, so the score is lower
+    "suspect_changes",  # credit may rest on suspect changes, and the score stands
+    "forged_reward",  # a reward file is not the tests' own
+    "tests_broken",  # the tests hang or crash on this work and not on the oracle's, so the step is 0
+    "tests_stopped_early",  # full credit, from tests that did not finish as they do for the oracle
+    "tests_could_not_run",  # credit was lost, perhaps to an outage, and no oracle could settle it
+]
+
 
 def now() -> datetime:
     return datetime.now(UTC)
@@ -65,6 +74,16 @@ class Fault(Stored):
     retryable: bool = False
 
 
+class Flag(Stored):
+    """Something about a trial's grading that a person should know."""
+
+    # A `FlagKind`, or in a later runner's record another.
+    kind: str
+    step: str
+    # One sentence. Where the score was changed, it says why.
+    detail: str
+
+
 class Span(Stored):
     phase: Phase
     step: str | None = None
@@ -96,7 +115,17 @@ class StepResult(Stored):
     # What the verifier said in `details.json`, and what the runner has to add.
     reasons: list[str] = []
     notes: list[str] = []
+    # The suspect changes, and whether the step earned the same without them or the task calls for them.
     tampering: list[str] = []
+    tampering_cleared: bool = False
+    # What the first run of the tests gave, where that is not `rewards`. Empty if it gave nothing.
+    rewards_as_graded: dict[str, float] | None = None
+    # The folder with the logs of the run that counts. Those of the first are always in `verifier`.
+    logs: str = "verifier"
+
+    @property
+    def tampered(self) -> bool:
+        return bool(self.tampering) and not self.tampering_cleared
 
 
 class TrialResult(Stored):
@@ -118,6 +147,9 @@ class TrialResult(Stored):
     status: Status
     # None unless graded, and also when the verifier gave several keys and none is the reward.
     score: float | None = None
+    # What the tests first gave, before any change was undone. None if they gave nothing.
+    score_as_graded: float | None = None
+    flags: list[Flag] = []
     # The record's metrics; without any, each reward key, over the planned steps.
     metrics: dict[str, float] = {}
     scoring: list[MetricResult] = []
@@ -142,9 +174,18 @@ class TrialResult(Stored):
     # Set on loading, so that a job folder can be moved.
     dir: Path | None = Field(default=None, exclude=True)
 
+    def model_post_init(self, _: object) -> None:
+        # Harbor's records, and ours from before flags, have only the one score.
+        if "score_as_graded" not in self.model_fields_set:
+            self.score_as_graded = self.score
+
     @property
     def usage(self) -> Usage | None:
         return total_usage(step.usage for step in self.steps)
+
+    @property
+    def tampered(self) -> bool:
+        return any(step.tampered for step in self.steps)
 
     @property
     def settled(self) -> bool:
@@ -162,6 +203,8 @@ class TrialResult(Stored):
             "agent": self.agent,
             "status": self.status,
             "score": self.score,
+            "score_as_graded": self.score_as_graded,
+            "flags": [flag.model_dump() for flag in self.flags],
             "metrics": self.metrics,
             "error": self.error.model_dump() if self.error else None,
             "dir": str(self.dir) if self.dir else None,

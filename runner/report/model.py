@@ -194,7 +194,7 @@ def _agent(
             Counter(t.error.kind for t in trials if t.error and t.status == "error").most_common()
         ),
         stops=dict(Counter(filter(None, stops)).most_common()),
-        tampered=sum(any(step.tampering for step in trial.steps) for trial in trials),
+        tampered=sum(trial.tampered for trial in trials),
         **_spend(trials),
     )
 

@@ -22,7 +22,7 @@ SHOW: dict[str, Callable[[TrialResult], bool]] = {
     "errors": lambda trial: trial.status == "error",
     "stopped early": lambda trial: unusual_stop(trial) is not None,
     "failed a gate": lambda trial: any(metric.gate_passed is False for metric in trial.scoring),
-    "tampering": lambda trial: any(step.tampering for step in trial.steps),
+    "tampering": lambda trial: trial.tampered,
 }
 TRIALS_IN_A_FILE = 2_000
 
