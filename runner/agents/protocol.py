@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner.common.cancel import Cancel
-from runner.models.failures import KeyRefused as KeyRefused
-from runner.models.failures import ProviderDown as ProviderDown
 from runner.records.trial import Stop, Usage
 from runner.sandbox.protocol import Backend, Command, ConnectionHandler, Exit, Image, Progress, Sandbox
 

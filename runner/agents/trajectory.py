@@ -15,8 +15,8 @@ from runner.common.cancel import Cancel
 from runner.common.files import write_atomic
 from runner.common.masking import Masker
 from runner.models.messages import ToolCall
-from runner.records.trajectory import FILE_NAME as FILE_NAME
 from runner.records.trajectory import (
+    FILE_NAME,
     AtifCall,
     AtifMetrics,
     AtifObservation,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from runner.common import limits
-from runner.common.masking import Masker as Masker
+from runner.common.masking import Masker
 
 
 class Log:

@@ -1,13 +1,16 @@
-"""Replacing secrets with a placeholder, in text, bytes and streams."""
+"""Replacing secrets with a placeholder, in text, streams and folders."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from urllib.parse import quote
 
 MASK = "[masked]"
 # Masking a shorter value, such as "1", would garble a log and hide nothing worth hiding.
 SHORTEST_SECRET = 6
+CHUNK = 1 << 20
 SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.I)
 
 
@@ -57,3 +60,46 @@ class Masker:
 
 def mask(text: str, secrets: Iterable[str]) -> str:
     return Masker(secrets).text(text)
+
+
+def mask_folder(folder: Path, secrets: Sequence[str]) -> list[Path]:
+    """Mask every file under a folder, and return those that held a secret.
+
+    One that cannot be masked is removed, and OSError is raised.
+    """
+    spellings = [os.fsencode(spelling) for spelling in secret_spellings(secrets)]
+    if not spellings:
+        return []
+    found = [path for path in folder.rglob("*") if path.is_file() and holds(path, spellings)]
+    failures = []
+    for path in found:
+        try:
+            _mask_file(path, folder / ".masking", secrets)
+        except OSError as error:
+            failures.append(error)
+            path.unlink()
+            (folder / ".masking").unlink(missing_ok=True)
+    if failures:
+        raise failures[0]
+    return found
+
+
+def holds(path: Path, spellings: Sequence[bytes]) -> bool:
+    """Whether the file has any of these byte strings."""
+    overlap, window = max(map(len, spellings)), b""
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK):
+            window = window[-overlap:] + chunk
+            if any(spelling in window for spelling in spellings):
+                return True
+    return False
+
+
+def _mask_file(path: Path, masked: Path, secrets: Sequence[str]) -> None:
+    masker = Masker(secrets)
+    with path.open("rb") as source, masked.open("wb") as target:
+        while chunk := source.read(CHUNK):
+            target.write(masker.feed(chunk))
+        target.write(masker.flush())
+    shutil.copymode(path, masked)
+    masked.replace(path)

@@ -2,9 +2,6 @@
 
 import re
 
-from runner.common.masking import mask as mask
-from runner.common.masking import secret_spellings as secret_spellings
-
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

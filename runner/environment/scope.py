@@ -13,7 +13,7 @@ from runner.bundle.templates import resolve_env
 from runner.common.cancel import Cancel
 from runner.common.errors import TaskFailure
 from runner.common.logs import Log, last_lines
-from runner.common.text import mask
+from runner.common.masking import mask
 from runner.environment.host import Host
 from runner.environment.images import source_of
 from runner.environment.network import NetworkAccess

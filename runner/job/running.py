@@ -10,6 +10,7 @@ from pathlib import Path
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled, InputError, MachineError, RunnerError
 from runner.common.files import write_json
+from runner.common.masking import mask_folder
 from runner.common.text import count
 from runner.job.executor import Executor, open_executor
 from runner.job.guards import EditWatch, JobBudget, check_disk, signature
@@ -23,7 +24,6 @@ from runner.records.trial import Fault, StepResult, TrialResult, Usage, now
 from runner.trial.admission import cannot_run_here
 from runner.trial.episode import Hooks
 from runner.trial.run import run_with_retries
-from runner.trial.secrets import mask_folder
 
 
 class JobObserver:

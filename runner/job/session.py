@@ -15,7 +15,6 @@ from runner.agents.choose import make_agent
 from runner.agents.custom import CustomAgent, UserAgent
 from runner.agents.protocol import Agent
 from runner.agents.spec import AgentSpec
-from runner.agents.trajectory import FILE_NAME
 from runner.agents.workbench import on_a_thread
 from runner.bundle.load import load_task
 from runner.bundle.task import Task
@@ -26,6 +25,7 @@ from runner.environment.settings import TrialSettings
 from runner.job.guards import EditWatch, signature
 from runner.job.settings import agent_specs, job_settings
 from runner.records import store
+from runner.records.trajectory import FILE_NAME
 from runner.records.trial import TrialResult, step_folder
 from runner.trial.admission import admit, check_runs_here
 from runner.trial.episode import Hooks

@@ -41,10 +41,9 @@ class ContextFull(BadRequest):
 
 
 def as_trial_error(error: ProviderError) -> AgentError:
-    """The failure under one of the three kinds that results store: KeyRefused, ProviderDown or AgentError."""
-    for kind in (KeyRefused, ProviderDown):
-        if isinstance(error, kind):
-            return kind(str(error))
+    """The failure as a trial reports it: a rejected request is a plain AgentError that says so."""
+    if isinstance(error, KeyRefused | ProviderDown):
+        return error
     return AgentError(f"The model's server rejected the request. {error}")
 
 

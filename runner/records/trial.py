@@ -1,11 +1,13 @@
 """What one trial came to. It is stored under the key `runner` of the trial's `result.json`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from runner.common.masking import mask
 
 FORMAT = 1
 
@@ -217,3 +219,12 @@ class TrialResult(Stored):
 def step_folder(trial: Path, step: str, steps: int) -> Path:
     """Where a step's `agent/`, `verifier/` and `artifacts/` are, in a trial of so many steps."""
     return trial if steps == 1 and step == "main" else trial / "steps" / step
+
+
+def mask_result(result: TrialResult, secrets: Sequence[str]) -> None:
+    """Mask the secrets in a result's text, in place."""
+    if result.error:
+        result.error.cause = mask(result.error.cause, secrets)
+    for step in result.steps:
+        for lines in (step.reasons, step.notes, step.tampering):
+            lines[:] = [mask(line, secrets) for line in lines]

@@ -23,6 +23,7 @@ from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.bundle.task import Step, VerifierMode
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled, MachineError, RunnerError, TaskFailure
+from runner.common.masking import mask_folder
 from runner.environment.host import Host
 from runner.environment.scope import Scope
 from runner.environment.seed_cache import SeedData
@@ -34,10 +35,9 @@ from runner.grading.rewards import Verdict
 from runner.grading.verifier import Verifier
 from runner.grading.work import Work
 from runner.models.failures import KeyRefused, ProviderDown
-from runner.records.trial import Fault, StepResult, Usage, now, total_usage
+from runner.records.trial import Fault, StepResult, Usage, mask_result, now, total_usage
 from runner.sandbox.protocol import BuildError, Image, SandboxError, SandboxWrecked
 from runner.trial.advice import explain
-from runner.trial.secrets import mask_folder, mask_result
 from runner.trial.spec import TrialSpec
 from runner.trial.workspace import Workspace
 

@@ -9,7 +9,7 @@ import pytest
 
 import runner as api
 from runner.bundle.contents import list_files
-from runner.models import providers as model_module
+from runner.models import providers
 from tests.support.bundles import OFFLINE, write_files, write_task
 from tests.support.cli import runner, runner_json
 from tests.support.model_server import KEY, Drop, Fail, Hang, ModelServer, Say, in_order
@@ -34,8 +34,8 @@ def trajectory(folder):
 @pytest.fixture
 def attempt(tmp_path, monkeypatch):
     """Run a scripted model on a trivial task, in process and with no pause between retries."""
-    opened = model_module.open_provider
-    monkeypatch.setattr(model_module, "open_provider", lambda one: opened(replace(one, backoff=(0, 0, 0))))
+    opened = providers.open_provider
+    monkeypatch.setattr(providers, "open_provider", lambda one: opened(replace(one, backoff=(0, 0, 0))))
     monkeypatch.setattr("runner.trial.run.LONGEST_BACKOFF", 0)
 
     def run(script, files=None, models=MODELS[0], **options):

@@ -11,7 +11,6 @@ from runner.agents.agent_file.validation import LoadContext
 from runner.common.errors import InputError
 from runner.common.files import read_text
 from runner.common.masking import SECRET_NAME
-from runner.common.masking import secrets_in as secrets_in
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 

@@ -9,7 +9,7 @@ from typing import Any
 from runner import __version__
 from runner.bundle.task import Task
 from runner.common.errors import MachineError, RunnerError
-from runner.common.text import mask
+from runner.common.masking import mask
 from runner.environment.settings import TrialSettings
 from runner.job.cluster.packing import PackedAgent, Variables, task_entry
 from runner.job.cluster.placement import Machine

@@ -14,8 +14,8 @@ from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import read_text
+from runner.common.masking import holds
 from runner.job.cluster.transfer import Files, Spool, SpooledTar
-from runner.trial.secrets import holds
 
 PROVIDER_VARIABLES = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
@@ -113,8 +113,9 @@ def pack_agent(spec: AgentSpec, spool: Spool, jobs_dir: Path) -> PackedAgent:
 
 def _file_variables(path: Path) -> tuple[Variables, list[str]]:
     """Those that an agent.yaml needs, and the keys among them. Its `.env` goes this way, never as a file."""
-    from runner.agents.agent_file.environment import NAME, secrets_in
+    from runner.agents.agent_file.environment import NAME
     from runner.agents.agent_file.load import load_agent
+    from runner.common.masking import secrets_in
 
     config = load_agent(path)
     names = {

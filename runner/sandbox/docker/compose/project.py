@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.common.errors import InputError
-from runner.common.text import mask
+from runner.common.masking import mask
 from runner.sandbox import archive
 from runner.sandbox.docker.compose import edits
 from runner.sandbox.docker.compose.file import (

@@ -13,7 +13,7 @@ from pathlib import Path
 from runner.bundle.dockerfile import Dockerfile, Instruction, read_dockerfile
 from runner.common.errors import MachineError
 from runner.common.locks import exclusive
-from runner.common.text import mask
+from runner.common.masking import mask
 from runner.sandbox.docker.engine.client import FULL_DISK, Engine, Refused
 from runner.sandbox.docker.engine.programs import engine_variables, plugin, run_program
 from runner.sandbox.docker.images import run_wrapper

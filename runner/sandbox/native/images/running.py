@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from runner.common.text import mask, printable
+from runner.common.masking import mask
+from runner.common.text import printable
 from runner.sandbox.image.host_settings import build_settings
 from runner.sandbox.image.stages import ResolvedLine
 from runner.sandbox.native.images.session import BuildSession
