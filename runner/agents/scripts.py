@@ -93,7 +93,7 @@ class Oracle(Script):
         return resolve_env(assignment.task.config.solution.env, assignment.host_variables)
 
 
-class Trap(Oracle):
+class TrapAgent(Oracle):
     log_name = "trap.txt"
 
     def __init__(self, name: str) -> None:
@@ -122,7 +122,7 @@ class UserScript(Script):
 def script_agent(spec: AgentSpec) -> Agent:
     kind, argument = spec.kind, spec.argument
     if kind == "trap":
-        return Trap(argument)
+        return TrapAgent(argument)
     if kind == "script":
         if not argument or not Path(argument).exists():
             raise InputError(

@@ -9,6 +9,7 @@ import pytest
 from runner.agents.protocol import Outcome
 from runner.agents.scripts import Nop
 from runner.bundle.load import load_task
+from runner.common import masking
 from runner.common.errors import MachineError
 from runner.environment import disk
 from runner.environment.host import Host
@@ -17,7 +18,6 @@ from runner.environment.settings import TrialSettings
 from runner.sandbox.archive import Member
 from runner.sandbox.native.sandbox import NativeSandbox
 from runner.sandbox.protocol import BuildError
-from runner.trial import secrets
 from runner.trial.episode import Hooks
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_task
 from tests.support.trials import before_tests, check, failed, run_trial, scored, two_steps
@@ -281,7 +281,7 @@ def test_a_secret_that_cannot_be_masked_is_removed_and_the_trial_tried_again(nat
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setenv("A_TOKEN", secret := "made-up-secret")
-    monkeypatch.setattr(secrets, "_mask_file", fill_the_disk)
+    monkeypatch.setattr(masking, "_mask_file", fill_the_disk)
     task = write_task(tmp_path / "task", {"task.toml": OFFLINE + 'env = {A_TOKEN = "${A_TOKEN}"}'})
     script = ANSWER + "echo $A_TOKEN | tee /logs/artifacts/a /logs/artifacts/b"
     result = run_trial(native, task, script=script, host_variable_names=("A_TOKEN",))

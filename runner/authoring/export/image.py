@@ -68,7 +68,7 @@ def with_seed(dockerfile: Path, seed: int | None) -> str:
 
 
 def _context(instance: Instance) -> list[Member]:
-    """What the build may see. `.dockerignore` has been applied, and kept it could hide what we add."""
+    """The files that the build may see. `.dockerignore` is applied here, since it could hide our additions."""
     environment, members = instance.task.environment, []
     if environment.compose:
         # Other services may need what the main image ignores.
@@ -114,7 +114,7 @@ def _copies_context(dockerfile: Path | None) -> bool:
 
 
 def _add_agent(instance: Instance) -> list[str]:
-    """It is given its home, the working directory and the folders of the outputs."""
+    """Commands that add the agent's user, who owns its home, the working directory and the outputs' folders."""
     outputs = {posixpath.dirname(output.path) for output in instance.task.record.outputs}
     # Its owner could move /history aside, and /tmp is open already.
     folders = shlex.join(sorted({f"/home/{AGENT}", instance.workdir, *outputs} - {"/", "/tmp"}))

@@ -44,7 +44,10 @@ class Instance:
 
 
 def reads_history(task: Task) -> bool:
-    """Keeping history costs the agent its root, so it is done only for tests that mention it."""
+    """Whether a later step's tests mention /history.
+
+    Keeping history costs the agent its root, so it is done only for tests that mention it.
+    """
     folders = {*task.uses.values(), *(folder for step in task.steps[1:] for folder in step.tests)}
     return len(task.steps) > 1 and any(map(_mentions_history, folders))
 

@@ -31,7 +31,7 @@ def export_task(
     settings: TrialSettings,
     progress: Progress,
 ) -> Iterator[Path]:
-    """Yields each bundle once it is whole. None is ever left half written, and nothing is overwritten."""
+    """Write a bundle for each seed, and yield each once it is whole. Nothing is overwritten."""
     chosen: Sequence[int | None] = seeds or (task.record.seeds if task.seeded else [None])
     places = {seed: folder / seed_name(task.path.name, seed) for seed in chosen}
     _check(task, folder, list(places.values()))

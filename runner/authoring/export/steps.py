@@ -42,7 +42,7 @@ def step_files(instance: Instance) -> Iterator[Member]:
 
 
 def _prompt(step: Step) -> str:
-    """With the conventions. The canary lines stay, since they mark the file and Harbor drops them too."""
+    """The prompt with its conventions. Canary lines stay, since they mark the file and Harbor drops them."""
     text = read_text(step.instruction)
     return text.removesuffix(drop_canary(text)) + step.prompt
 
@@ -84,7 +84,7 @@ def _tests(instance: Instance, step: Step, home: str) -> Iterator[Member]:
 
 
 def _verifier_image(instance: Instance, step: Step, home: str) -> Iterator[Member]:
-    """Nothing is copied into such a verifier, so its definition goes as it is."""
+    """The definition of a verifier's own image, unchanged, since nothing is copied into such a verifier."""
     task, environment = instance.task, step.verifier.separate.environment
     if task.generator or task.uses:
         raise InputError(

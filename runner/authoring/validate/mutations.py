@@ -26,7 +26,7 @@ MOST_BYTES = 64 * limits.MIB
 
 
 @dataclass(frozen=True)
-class Output:
+class SavedOutput:
     title: str
     # Where it was saved in the step that wrote it, and in each later step that left it alone.
     copies: list[Path]
@@ -55,9 +55,9 @@ def check_mutations(trials: TaskTrials) -> Check:
     return concluded("mutations", [solved.seed], problems, held)
 
 
-def _outputs(task: Task, answers: Answers) -> list[Output]:
+def _outputs(task: Task, answers: Answers) -> list[SavedOutput]:
     """Where the record lists outputs, an artifact that is not among them is kept only to be looked at."""
-    latest: dict[str, Output] = {}
+    latest: dict[str, SavedOutput] = {}
     found = []
     for step in task.steps:
         for path, saved in answers[step.name].items():
@@ -65,12 +65,12 @@ def _outputs(task: Task, answers: Answers) -> list[Output]:
             if path in latest and filecmp.cmp(latest[path].copies[0], saved, shallow=False):
                 latest[path].copies.append(saved)
             elif declared or not task.record.outputs:
-                latest[path] = Output(f"{path} (step {step.name})" if path in latest else path, [saved])
+                latest[path] = SavedOutput(f"{path} (step {step.name})" if path in latest else path, [saved])
                 found.append(latest[path])
     return found
 
 
-def _damage(trials: TaskTrials, solved: TrialResult, output: Output) -> dict[str, TrialResult]:
+def _damage(trials: TaskTrials, solved: TrialResult, output: SavedOutput) -> dict[str, TrialResult]:
     with tempfile.TemporaryDirectory(prefix=".damaged-", dir=trials.run.folder) as scratch:
         pending = {}
         for way, content in damaged(output.copies[0].name, output.copies[0].read_bytes()).items():
@@ -81,7 +81,9 @@ def _damage(trials: TaskTrials, solved: TrialResult, output: Output) -> dict[str
     return {title: one.result() for title, one in pending.items()}
 
 
-def _with_damage(solved: TrialResult, output: Output, content: bytes | None, folder: Path) -> TrialResult:
+def _with_damage(
+    solved: TrialResult, output: SavedOutput, content: bytes | None, folder: Path
+) -> TrialResult:
     """A copy of the trial's saved outputs, as if the oracle had written `content`."""
     copied = solved.model_copy(update={"dir": folder})
     for step in solved.steps:
