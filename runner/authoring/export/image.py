@@ -68,7 +68,7 @@ def with_seed(dockerfile: Path, seed: int | None) -> str:
 
 
 def _context(instance: Instance) -> list[Member]:
-    """The files that the build may see. `.dockerignore` is applied here, since it could hide our additions."""
+    """The files that the build may see. `.dockerignore` is applied here, or it could hide our additions."""
     environment, members = instance.task.environment, []
     if environment.compose:
         # Other services may need what the main image ignores.
@@ -114,7 +114,7 @@ def _copies_context(dockerfile: Path | None) -> bool:
 
 
 def _add_agent(instance: Instance) -> list[str]:
-    """Commands that add the agent's user, who owns its home, the working directory and the outputs' folders."""
+    """Commands that add the agent's user, with its home, the working directory and the output folders."""
     outputs = {posixpath.dirname(output.path) for output in instance.task.record.outputs}
     # Its owner could move /history aside, and /tmp is open already.
     folders = shlex.join(sorted({f"/home/{AGENT}", instance.workdir, *outputs} - {"/", "/tmp"}))
