@@ -10,6 +10,7 @@ from runner.job.planning import plan_job
 from runner.job.running import JobObserver, run_job
 from runner.job.settings import agent_specs, job_settings
 from runner.records.job import Job
+from runner.trial.advice import advising
 
 if TYPE_CHECKING:
     from runner.agents.custom import UserAgent
@@ -28,6 +29,7 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
+@advising()
 def run(
     paths: Place | Iterable[Place],
     *,
@@ -68,6 +70,7 @@ def run(
     return ended.job
 
 
+@advising()
 def validate(
     paths: Place | Iterable[Place],
     *,

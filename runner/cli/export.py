@@ -1,6 +1,7 @@
 """`runner export`"""
 
 import functools
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,8 @@ def export(
     # Only the generator runs here. Elsewhere a template is exported as it is written.
     if task.generator:
         settings = admit([task], (), settings, lambda _: yes)
+    # So that SIGTERM, like Ctrl-C, closes the back end.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for written in export_task(task, folder, chosen, backend, settings, functools.cache(note)):
         print(printable(written), flush=True)
     for caveat in [*task.warnings, *caveats(task)]:

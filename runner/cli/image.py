@@ -2,9 +2,10 @@
 
 import functools
 import shutil
+import signal
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +14,6 @@ from runner.cli.output import cell, console, note, table
 from runner.common.errors import InputError, RunnerError
 from runner.common.paths import home
 from runner.common.text import count, printable
-
-if TYPE_CHECKING:
-    from runner.sandbox.native.backend import NativeBackend
 
 app = new_command()
 
@@ -32,11 +30,14 @@ def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: R
     from runner.environment import images
     from runner.sandbox.backends import open_backend
     from runner.sandbox.protocol import BackendOptions, BuildError
+    from runner.trial.advice import explain
 
     options = BackendOptions(pairs(replace_image, "--replace-image"))
     tasks, errors = find_tasks(paths)
     if errors:
         raise InputError("\n".join(map(str, errors)))
+    # So that SIGTERM, like Ctrl-C, closes the back end.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     failed, note_once = 0, functools.cache(note)
     with closing(open_backend(backend_name, options)) as backend:
         for task in tasks:
@@ -44,7 +45,7 @@ def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: R
                 built = images.prepare(task, backend, note_once)
             except (BuildError, InputError) as error:
                 failed += 1
-                note(f"error: {task.name}: {error}")
+                note(f"error: {task.name}: {explain(error)}")
             else:
                 print(f"{printable(task.name)}: {' '.join(dict.fromkeys(_short(each.id) for each in built))}")
     if failed:
@@ -57,17 +58,9 @@ def list_images(backend_name: BackendName = None) -> None:
 
     A size includes the layers shared with other images.
     """
-    if _is_docker(backend_name):
-        from runner.sandbox.docker.images import store
+    from runner.sandbox.backends import choose_plugin
 
-        rows = [(each.name, each.id, each.size) for each in store.list_images()]
-    else:
-        with _native() as backend:
-            size = functools.cache(backend.runtime.layer_size)
-            rows = [
-                (each.name, each.image.id, sum(map(size, set(each.image.layers))))
-                for each in backend.store.listing()
-            ]
+    rows = choose_plugin(backend_name).list_images()
     if not rows:
         note("There are no images yet. `runner image prepare PATH` builds those of a task.")
         return
@@ -85,14 +78,9 @@ def load(
     backend_name: BackendName = None,
 ) -> None:
     """Add images from a file, for a machine that cannot reach their registry."""
-    if _is_docker(backend_name):
-        from runner.sandbox.docker.images import store
+    from runner.sandbox.backends import choose_plugin
 
-        names = store.load(file)
-    else:
-        with _native() as backend:
-            names = backend.load(file, note)
-    for name in names:
+    for name in choose_plugin(backend_name).load_images(file, note):
         print(f"Loaded {printable(name)}")
 
 
@@ -108,38 +96,19 @@ def prune(
     They are built or sent again when they are needed.
     """
     from runner.job.cluster import cache
+    from runner.sandbox.backends import choose_plugin
     from runner.sandbox.image import stand_in
 
-    if not _is_docker(backend_name):
-        with _native() as backend:
-            print(f"Freed {_megabytes(backend.store.prune(everything=everything))}.")
-    elif everything:
-        raise InputError(
-            "--all is for -e native, since other programs share Docker's base images. "
-            "Remove those with `docker image rm`."
-        )
-    else:
-        from runner.sandbox.docker.images import store
-
-        print(f"Removed {count(len(store.prune()), 'image')}.")
+    pruned = choose_plugin(backend_name).prune_images(bases_too=everything)
+    if pruned.images is not None:
+        print(f"Removed {count(pruned.images, 'image')}.")
+    if pruned.freed_bytes is not None:
+        print(f"Freed {_megabytes(pruned.freed_bytes)}.")
     stand_in.prune(everything=everything)
     if not cache.prune():
         note(f"{cache.folder()} was kept, since a Ray job is running on this node.")
     if everything:
         shutil.rmtree(home() / "agents", ignore_errors=True)
-
-
-def _is_docker(name: str | None) -> bool:
-    from runner.sandbox.backends import choose_backend
-
-    return choose_backend(name) == "docker"
-
-
-def _native() -> "closing[NativeBackend]":
-    from runner.sandbox.native.backend import NativeBackend
-    from runner.sandbox.protocol import BackendOptions
-
-    return closing(NativeBackend(BackendOptions()))
 
 
 def _short(image_id: str) -> str:

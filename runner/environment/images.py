@@ -19,7 +19,10 @@ def compose_of(environment: Environment, settings: TrialSettings) -> Compose | N
         return None
     host = settings.host_variables()
     variables = {**host, **resolve_env(environment.env, host)}
-    return Compose(environment.compose, variables, settings.scaled(environment.build_timeout))
+    # It may use any file of its bundle, in which it lies at most three folders deep.
+    folders = environment.compose.resolve().parents[:4]
+    bundle = next((folder for folder in folders if (folder / "task.toml").exists()), None)
+    return Compose(environment.compose, variables, settings.scaled(environment.build_timeout), bundle)
 
 
 def source_of(

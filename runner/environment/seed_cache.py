@@ -1,6 +1,5 @@
 """A seeded bundle's data: what its generator wrote, kept in a cache of bounded size."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -12,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.common import limits, paths
+from runner.common import limits, locks, paths
 from runner.sandbox.archive import Member
 
 INDEX = "index.json"
@@ -72,7 +71,7 @@ class SeedCache:
         draft = Path(tempfile.mkdtemp(prefix="draft-", dir=self._folder))
         held = os.open(draft, os.O_RDONLY)
         try:
-            fcntl.flock(held, fcntl.LOCK_SH)
+            locks.share(held)
             _write(draft, generate(draft))
             size = _size(draft)
             try:
@@ -107,7 +106,7 @@ def _hold(entry: Path) -> tuple[int, SeedData] | None:
         held = os.open(entry, os.O_RDONLY)
     except FileNotFoundError:
         return None
-    fcntl.flock(held, fcntl.LOCK_SH)
+    locks.share(held)
     with suppress(OSError, ValueError):
         data = _read(entry)
         if os.path.samestat(os.fstat(held), entry.stat()) and digest_of(data.files) == data.digest:
@@ -120,11 +119,11 @@ def _hold(entry: Path) -> tuple[int, SeedData] | None:
 
 
 def _evict(entry: Path) -> None:
-    with suppress(BlockingIOError, FileNotFoundError):
+    with suppress(FileNotFoundError):
         held = os.open(entry, os.O_RDONLY)
         try:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(entry)
+            if locks.try_lock(held):
+                shutil.rmtree(entry)
         finally:
             os.close(held)
 

@@ -28,6 +28,7 @@ from runner.records import store
 from runner.records.trajectory import FILE_NAME
 from runner.records.trial import TrialResult, step_folder
 from runner.trial.admission import admit, check_runs_here
+from runner.trial.advice import advising
 from runner.trial.episode import Hooks
 from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec, default_seed
@@ -75,7 +76,8 @@ class Session:
         self._loading, self._edits = threading.Lock(), EditWatch()
 
     async def __aenter__(self) -> Self:
-        self._host = await on_a_thread(lambda: open_host(self._backend, TrialSettings()))
+        with advising():
+            self._host = await on_a_thread(lambda: open_host(self._backend, TrialSettings()))
         return self
 
     async def __aexit__(self, *_: object) -> None:

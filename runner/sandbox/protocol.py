@@ -5,6 +5,7 @@ An error says what happened, and its type lets the caller add advice in terms of
 Everything here blocks, and is safe to use from many threads.
 """
 
+import os
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -152,6 +153,12 @@ class Compose:
     # All that the file may interpolate.
     variables: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 600
+    # The folder whose files it may use with no privilege. The default is the file's own.
+    root: Path | None = None
+
+    def holds(self, path: str) -> bool:
+        """Whether a path of the host leads inside `root`."""
+        return Path(os.path.realpath(path)).is_relative_to(self.root or self.file.resolve().parent)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 from docker import APIClient
 
+from runner.common.claims import Claim
 from runner.sandbox.backends import open_backend
-from runner.sandbox.native.claims import Claim
 from runner.sandbox.protocol import ImageSource
 from tests.support.bundles import BASE, write_task
 from tests.support.cli import runner

@@ -31,6 +31,7 @@ from runner.job.threads import work_through
 from runner.records import store
 from runner.records.trial import FORMAT, TrialResult
 from runner.trial.admission import Consent, admit, cannot_run_here
+from runner.trial.advice import explain
 
 CHECKERS: dict[str, Callable[[TaskTrials], Check]] = {
     "oracle": check_oracle,
@@ -118,7 +119,7 @@ def _vet(task: Task, settings: ValidationSettings) -> None:
 
 def _not_run(name: str, path: Path, error: RunnerError, settings: ValidationSettings) -> TaskValidation:
     first, *rest = settings.checks
-    checks = [_failed(first, str(error)), *(skipped(one, "The task could not be run.") for one in rest)]
+    checks = [_failed(first, explain(error)), *(skipped(one, "The task could not be run.") for one in rest)]
     return TaskValidation(name, path, tuple(checks), error=error)
 
 
@@ -189,7 +190,7 @@ def _run_check(trials: TaskTrials, name: str) -> Check:
         return _failed(name, str(lack), trials.repeat.check("oracle", trials.seeds))
     except (InputError, MachineError) as error:
         trials.error = error
-        return _failed(name, str(error))
+        return _failed(name, explain(error))
 
 
 def _recorded(trials: TaskTrials, result: TaskValidation) -> TaskValidation:

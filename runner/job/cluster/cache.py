@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from runner.common import paths
-from runner.sandbox.native.claims import PREFIX, abandoned
+from runner.common.claims import PREFIX, abandoned
 
 
 def folder() -> Path:

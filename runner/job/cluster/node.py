@@ -16,6 +16,7 @@ from runner.job.cluster.placement import Machine
 from runner.job.cluster.transfer import Spool, SpooledTar
 from runner.job.cluster.worker import Worker
 from runner.sandbox.protocol import Abilities
+from runner.trial.advice import explain
 
 # Ray notices a dead node long before this. It is for a worker that lives and never answers.
 SILENT_SECONDS = 600
@@ -87,7 +88,9 @@ class Node:
                 continue
             except RayTaskError as error:
                 said = (
-                    str(error.cause) if isinstance(error.cause, RunnerError | OSError) else repr(error.cause)
+                    explain(error.cause)
+                    if isinstance(error.cause, RunnerError | OSError)
+                    else repr(error.cause)
                 )
                 raise MachineError(mask(said, self._setup.secrets())) from None
             except RayError as error:

@@ -23,6 +23,7 @@ from runner.bundle.load import load_task
 from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.cancel import Cancel
+from runner.common.claims import Claim, abandoned
 from runner.common.errors import InputError, MachineError
 from runner.environment.host import open_host
 from runner.environment.settings import TrialSettings
@@ -30,7 +31,6 @@ from runner.job.cluster import cache
 from runner.job.cluster.packing import PackedAgent, Variables
 from runner.job.cluster.transfer import IncomingTar, Spool, everything_in
 from runner.records.trial import StepResult, TrialResult, Usage
-from runner.sandbox.native.claims import Claim, abandoned
 from runner.sandbox.protocol import Abilities
 from runner.trial.admission import refusal
 from runner.trial.episode import Hooks

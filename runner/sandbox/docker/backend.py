@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.common.cancel import CloseOnce
 from runner.sandbox.archive import Member
-from runner.sandbox.docker.compose.project import ComposeProject, check, main_source
+from runner.sandbox.docker.compose.project import ComposeProject, checked_model, main_source
 from runner.sandbox.docker.containers.launch import launch
 from runner.sandbox.docker.containers.ports import PYTHON_IMAGE, Ports
 from runner.sandbox.docker.containers.sandbox import DockerSandbox
@@ -28,6 +28,7 @@ from runner.sandbox.protocol import (
     Image,
     ImageSource,
     Progress,
+    Resources,
     Sandbox,
     SandboxError,
     SandboxSpec,
@@ -77,10 +78,10 @@ class DockerBackend:
     def check_compose(self, compose: Compose) -> None:
         if not self.abilities.compose:
             raise ComposeUnavailable.of(compose.file, self.name)
-        check(compose.file, compose.variables, self.options)
+        checked_model(compose, self.options, Resources())
 
     def compose_source(self, compose: Compose) -> ImageSource | None:
-        return main_source(compose.file, compose.variables)
+        return main_source(compose)
 
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> DockerSandbox:
         name = self._resources.owner.new_name()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.sandbox.native.claims import Claim, abandoned
+from runner.common.claims import Claim, abandoned
 
 CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD = 100_000

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from runner.common.claims import abandoned
 from runner.sandbox.native.cgroups import hierarchies, remove_group
-from runner.sandbox.native.claims import abandoned
 from runner.sandbox.native.ids import IdMap, choose_ids, single_id
 from runner.sandbox.native.store import SandboxStore, home_place, places, store_folder, translated
 

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.common import paths, preload
+from runner.common.claims import Claim
 from runner.common.errors import MachineError
-from runner.sandbox.native.claims import Claim
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import readable

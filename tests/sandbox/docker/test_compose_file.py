@@ -6,9 +6,9 @@ import re
 import pytest
 
 from runner.common.errors import InputError, MachineError
-from runner.sandbox.docker.compose.project import check, main_source
+from runner.sandbox.docker.compose import project
 from runner.sandbox.docker.engine.programs import compose_program
-from runner.sandbox.protocol import BackendOptions
+from runner.sandbox.protocol import BackendOptions, Compose, Resources
 from tests.support.advice import raises_advised
 from tests.support.bundles import write_files
 from tests.support.needs import missing
@@ -29,6 +29,14 @@ def saved(tmp_path):
         return file
 
     return save
+
+
+def check(file, variables, options):
+    project.checked_model(Compose(file, variables, root=file.parents[1]), options, Resources())
+
+
+def main_source(file, variables):
+    return project.main_source(Compose(file, variables))
 
 
 def side(**settings):

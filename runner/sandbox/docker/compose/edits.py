@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.common import limits
-from runner.sandbox.docker.compose.file import HOST_LOGS, MAIN, Model, in_bundle
+from runner.sandbox.docker.compose.file import HOST_LOGS, MAIN, Model
 from runner.sandbox.docker.containers.launch import keep_alive
 from runner.sandbox.docker.containers.sandbox import IDLE_COMMAND
-from runner.sandbox.protocol import Image, SandboxSpec
+from runner.sandbox.protocol import Compose, Image, SandboxSpec
 
 # With no address of its own on the bridge, the host cannot be reached over it either.
 _NO_GATEWAY = {"com.docker.network.bridge.inhibit_ipv4": "true"}
@@ -66,7 +66,7 @@ def make_offline(model: Model, *, podman: bool) -> None:
         }
 
 
-def replace_mounts(model: Model, file: Path) -> Copies:
+def replace_mounts(model: Model, compose: Compose) -> Copies:
     copies = Copies()
     for name, service in model["services"].items():
         kept, files = [], copies.files.setdefault(name, [])
@@ -74,7 +74,7 @@ def replace_mounts(model: Model, file: Path) -> Copies:
             source = Path(mount.get("source", ""))
             if mount["type"] == "bind" and source.is_relative_to(HOST_LOGS):
                 continue
-            if mount["type"] != "bind" or not in_bundle(file, str(source)):
+            if mount["type"] != "bind" or not compose.holds(str(source)):
                 kept.append(mount)
             elif source.is_file():
                 files.append((source, mount["target"]))

@@ -12,7 +12,7 @@ from runner.common.errors import InputError, MachineError
 from runner.common.files import read_text
 from runner.sandbox.compose_privileges import service_privileges
 from runner.sandbox.docker.engine.programs import compose_program, run_program
-from runner.sandbox.protocol import ImageSource, Resources
+from runner.sandbox.protocol import Compose, ImageSource, Resources
 
 MAIN = "main"
 # What the file is told is the task's image, and the host's log folders. Neither exists.
@@ -25,13 +25,14 @@ Model = dict[str, Any]
 _LOGS = {"VERIFIER_LOGS": "verifier", "AGENT_LOGS": "agent", "ARTIFACTS": "artifacts"}
 
 
-def read_model(file: Path, variables: Mapping[str, str], resources: Resources) -> Model:
+def read_model(compose: Compose, resources: Resources) -> Model:
     """The file merged over our own `main`, with its variables filled in and each setting in its long form."""
+    file = compose.file
     if not (program := compose_program()):
         raise MachineError(f"{file} needs Docker Compose 2 or later. Install Docker's compose plug-in.")
     read_text(file)
     folder = file.absolute().parent
-    env = {**_own_variables(folder, resources), **harmless(variables)}
+    env = {**_own_variables(folder, resources), **harmless(compose.variables)}
     with tempfile.TemporaryDirectory() as scratch:
         base = Path(scratch, "main.json")
         base.write_text(json.dumps({"services": {MAIN: {"image": MAIN_IMAGE}}}))
@@ -70,12 +71,6 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def in_bundle(file: Path, path: str) -> bool:
-    folder = file.resolve().parent
-    bundle = next((each for each in [folder, *folder.parents][:4] if (each / "task.toml").exists()), folder)
-    return Path(os.path.realpath(path)).is_relative_to(bundle)
-
-
 def image_source(file: Path, name: str, service: Model, timeout: float) -> ImageSource | None:
     """Where a service's image comes from, or None if it runs the task's own."""
     if not (build := service.get("build")):
@@ -109,10 +104,10 @@ def check_logs(file: Path, model: Model) -> None:
                 )
 
 
-def privileges(file: Path, model: Model) -> Iterator[str]:
+def privileges(compose: Compose, model: Model) -> Iterator[str]:
     """Each setting that would give the task a hold on the host."""
     for name, service in model["services"].items():
-        for setting in _service_privileges(file, service):
+        for setting in _service_privileges(compose, service):
             yield f"services.{name}.{setting}"
     for kind, usual in (("volumes", "local"), ("networks", "bridge")):
         for name, entry in (model.get(kind) or {}).items():
@@ -124,15 +119,15 @@ def privileges(file: Path, model: Model) -> Iterator[str]:
                 yield f"{kind}.{name}.driver_opts"
     for kind in ("secrets", "configs"):
         for name, entry in (model.get(kind) or {}).items():
-            if "file" in entry and not in_bundle(file, entry["file"]):
+            if "file" in entry and not compose.holds(entry["file"]):
                 yield f"{kind}.{name}.file: {entry['file']}"
 
 
-def _service_privileges(file: Path, service: Model) -> Iterator[str]:
+def _service_privileges(compose: Compose, service: Model) -> Iterator[str]:
     for key, value in service_privileges(service):
         yield f"{key}: {value}" if value else key
     for key, path in _host_paths(service):
-        if not in_bundle(file, path) and not os.path.normpath(path).startswith(f"{HOST_LOGS}/"):
+        if not compose.holds(path) and not os.path.normpath(path).startswith(f"{HOST_LOGS}/"):
             yield f"{key}: {path}"
 
 

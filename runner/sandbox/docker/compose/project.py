@@ -54,22 +54,16 @@ _SHORTAGES = (FULL_DISK, "address pool", "pool overlaps")
 _SHOWN_LINES = 10
 
 
-def check(file: Path, variables: Mapping[str, str], options: BackendOptions) -> None:
-    """Raise whatever would keep this file from being run, without starting anything."""
-    _accepted(file, variables, options, Resources())
-
-
-def main_source(file: Path, variables: Mapping[str, str]) -> ImageSource | None:
+def main_source(compose: Compose) -> ImageSource | None:
     """The image that the file itself gives `main`, if it gives one."""
-    service = read_model(file, variables, Resources())["services"][MAIN]
-    return image_source(file, MAIN, service, ImageSource.timeout)
+    service = read_model(compose, Resources())["services"][MAIN]
+    return image_source(compose.file, MAIN, service, ImageSource.timeout)
 
 
-def _accepted(
-    file: Path, variables: Mapping[str, str], options: BackendOptions, resources: Resources
-) -> Model:
-    model = read_model(file, variables, resources)
-    if not options.allow_privileged and (asked := list(privileges(file, model))):
+def checked_model(compose: Compose, options: BackendOptions, resources: Resources) -> Model:
+    """Read the file, and raise whatever would keep it from running."""
+    file, model = compose.file, read_model(compose, resources)
+    if not options.allow_privileged and (asked := list(privileges(compose, model))):
         raise PrivilegesRefused(f"{file} asks for a hold on this machine ({'; '.join(asked)}).")
     check_logs(file, model)
     for name, service in model["services"].items():
@@ -92,10 +86,10 @@ class ComposeProject:
 
     def up(self, options: BackendOptions, files: Sequence[archive.Member]) -> None:
         """Start every service, and wait until those with a health check are healthy."""
-        sandbox, spec, file = self._sandbox, self._sandbox.spec, self._compose.file
-        model = _accepted(file, self._compose.variables, options, spec.resources)
+        sandbox, spec = self._sandbox, self._sandbox.spec
+        model = checked_model(self._compose, options, spec.resources)
         images = self._choose_images(model)
-        copies = edits.replace_mounts(model, file)
+        copies = edits.replace_mounts(model, self._compose)
         if spec.network == "none":
             edits.make_offline(model, podman=self._engine.is_podman)
         edits.make_private(model, sandbox.name, self._labels)
