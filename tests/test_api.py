@@ -128,6 +128,7 @@ def test_a_limit_of_zero_is_refused_and_not_taken_for_none(tmp_path):
         runner.run(write_task(tmp_path / "task"), models="p/m", max_turns=0, jobs_dir=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_training_example_learns():
     example = Path(__file__).parents[1] / "examples/training_loop.py"
     printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout

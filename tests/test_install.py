@@ -11,6 +11,8 @@ import pytest
 from runner.bundle.load import load_task
 from tests.support.needs import missing, need_program
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 FLAGSHIP = "tasks/pf-e2e-change-request"
 

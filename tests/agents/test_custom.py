@@ -28,6 +28,7 @@ AGENT = """\
 pytestmark = pytest.mark.usefixtures("native")
 
 
+@pytest.mark.slow
 def test_the_example(tmp_path):
     task = write_task(tmp_path / "task")
     with ModelServer(in_order(Say("echo 42 > answer.txt"))) as server:
@@ -48,6 +49,7 @@ def test_token_ids_may_be_arrays(tmp_path):
     assert (metrics["completion_token_ids"], metrics["logprobs"]) == ([5, 6], [-0.5, -1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("then", "score", "said"),
     [

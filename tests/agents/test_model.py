@@ -48,6 +48,7 @@ def attempt(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_scripted_model_solves_the_flagship_through_the_tools(tmp_path, model):
     files = {
@@ -86,6 +87,7 @@ def test_a_scripted_model_solves_the_flagship_through_the_tools(tmp_path, model)
     assert totals["total_cost_usd"] > 0 and saved["extra"]["stop_reason"] == "finished"
 
 
+@pytest.mark.slow
 def test_the_tools(attempt, backend):
     port = "(exec 3<>/dev/tcp/127.0.0.1/8000) 2>/dev/null"
     replies = [
@@ -128,6 +130,7 @@ def test_the_tools(attempt, backend):
     )
 
 
+@pytest.mark.slow
 def test_an_agent_that_searches_everywhere_finds_no_key(attempt, backend, tmp_path):
     pattern = f"{KEY[:-1]}[{KEY[-1]}]"
     hunt = f"""env | grep '{pattern}'; grep -a '{pattern}' /proc/*/environ /proc/*/cmdline 2>/dev/null
@@ -148,6 +151,7 @@ def test_an_outage_is_retried_and_then_is_an_error(attempt, fault, model):
     assert trajectory(trial.dir)["extra"]["stop_reason"] == "error"
 
 
+@pytest.mark.slow
 def test_a_refused_key_stops_the_job_at_once(tmp_path):
     write_task(tmp_path / "task")
     with ModelServer(in_order(Fail(401, f"bad key {KEY}"))) as server:
@@ -210,6 +214,7 @@ def test_a_reply_has_room_for_a_long_file(attempt, options, most):
     assert attempt(in_order("Done."), options=options)[1][0].body["max_tokens"] == most
 
 
+@pytest.mark.slow
 def test_budgets_for_a_trial_and_for_a_job_across_resumes(tmp_path):
     write_task(tmp_path / "task")
     with ModelServer(in_order(replace(SOLVE, input_tokens=1_000_000, output_tokens=0))) as server:
@@ -233,6 +238,7 @@ def test_budgets_for_a_trial_and_for_a_job_across_resumes(tmp_path):
     assert ([trial["score"] for trial in job["trials"]], len(server.requests)) == ([1, 1, 1], 10)
 
 
+@pytest.mark.slow
 def test_one_conversation_for_all_steps_with_token_ids(tmp_path):
     write_task(tmp_path / "task", two_steps())
     with ModelServer(in_order(Say("Yes.", token_ids=[5, 6], logprobs=[-0.5, -1.0]))) as server:
@@ -258,6 +264,7 @@ AGENT_FILE = {
 }
 
 
+@pytest.mark.slow
 def test_an_agent_file_brings_its_instructions_tools_and_subagents(tmp_path):
     def script(asked):
         if "You write." in asked.system:
@@ -279,6 +286,7 @@ def test_an_agent_file_brings_its_instructions_tools_and_subagents(tmp_path):
     assert "has changed" in runner("resume", Path(trial["dir"]).parent, env=server.env(), expect=2).stderr
 
 
+@pytest.mark.slow
 def test_an_agent_files_broken_tool_and_unused_limits_are_reported(tmp_path):
     files = {**AGENT_FILE, "meaning_tool.py": "def meaning(): raise KeyError('DATABASE_URL')"}
     files["agent.yaml"] = files["agent.yaml"].replace("claude:\n", "claude:\n          max_budget_usd: 1\n")

@@ -30,6 +30,7 @@ def rewards(result):
     return [(step.reward, {**step.rewards, "reward": step.reward}) for step in result.steps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trap", "earned"), [(None, [1, 1]), ("regenerate", [1, 0.3])])
 def test_the_flagship_earns_the_same_in_each_step(native, tmp_path, trap, earned):
     task = shutil.copytree(FLAGSHIP, tmp_path / "flagship")
@@ -104,6 +105,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_way_to_define_an_image_gets_the_seed(native, tmp_path, shape):
     files = {

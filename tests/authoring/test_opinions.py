@@ -1,6 +1,10 @@
+import pytest
+
 from tests.support.bundles import write_task
 from tests.support.cli import runner, runner_json
 from tests.support.model_server import ModelServer, Say
+
+pytestmark = pytest.mark.slow
 
 
 def reviewer(asked):

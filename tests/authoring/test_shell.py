@@ -112,6 +112,7 @@ def test_after_an_agent_its_work_is_there_and_the_seed_is_not(tmp_path):
     assert done.stdout.split() == ["42", "seed="]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "files", "code", "message"),
     [

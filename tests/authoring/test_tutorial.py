@@ -6,6 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 TUTORIAL = Path(__file__).parents[2] / "docs/guide/write-a-task.md"
 # A line that is marked as failing must fail, and every other must succeed.
 EXITS = re.compile(r"^(runner .*?) +# exits (\d)$", re.MULTILINE)

@@ -31,6 +31,7 @@ def status_of(task):
     return api.review(task).tasks[0].status
 
 
+@pytest.mark.slow
 def test_a_sound_task_passes_and_is_recorded(backend, tmp_path):
     task = write_task(tmp_path / "task", SOUND)
     done = runner("validate", task, "--record", "--strict", "-e", backend.name, cwd=tmp_path, expect=0)
@@ -57,6 +58,7 @@ def test_the_cheats_beat_a_plain_bundle_with_a_warning_and_the_remedy(backend, t
     assert 'environment_mode = "separate"' in found["checks"][2]["detail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "score"),
     [("oracle-wrong-on-one-seed", 0), ("answer-among-the-inputs", 1), ("one-answer-for-every-seed", 1)],
@@ -70,6 +72,7 @@ def test_the_command_that_is_given_repeats_the_trial(tmp_path, name, score):
     assert (trial["seed"], trial["score"]) == (problem["seed"], score)
 
 
+@pytest.mark.slow
 def test_so_does_the_one_for_a_damaged_output_and_the_trials_can_be_read(tmp_path):
     task = defective(tmp_path / "task", "verifier-crashes-on-nan")
     found = runner_json("validate", task, "--only", "mutations", "--seeds", 7, cwd=tmp_path, expect=1)
@@ -98,6 +101,7 @@ def test_the_result_has_an_attribute_for_each_key_of_its_json(native, tmp_path):
     assert json.loads((result.dir / "validation.json").read_text()) == {"format": 1, **result.to_json()}
 
 
+@pytest.mark.slow
 def test_a_fresh_scaffold_is_told_what_is_left(tmp_path):
     runner("new", "task", cwd=tmp_path, expect=0)
     said = runner(
@@ -114,6 +118,7 @@ def test_a_fresh_scaffold_is_told_what_is_left(tmp_path):
         assert line in said
 
 
+@pytest.mark.slow
 def test_one_bad_task_does_not_stop_a_suite(tmp_path):
     suite = tmp_path / "suite"
     write_task(suite / "a-broken", {"task.toml": "[environment\n"})
@@ -147,6 +152,7 @@ def test_when_nothing_can_be_graded_no_more_trials_are_spent(native, tmp_path):
     assert str(tmp_path) not in (task / "reviews.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_reward_key_that_the_verifier_lacks_is_no_zero(tmp_path):
     flags = ["--only", "nop", "--reward-key", "acuracy"]
     done = runner("validate", write_task(tmp_path / "task"), *flags, cwd=tmp_path, expect=2)
@@ -184,6 +190,7 @@ def test_outside_separate_mode_another_seeds_answer_is_still_tried(native, tmp_p
     assert api.validate(task, only="seeds", jobs_dir=tmp_path / "jobs").ok
 
 
+@pytest.mark.slow
 def test_changed_since_follows_all_that_the_digest_covers(native, tmp_path):
     need_program("git")
 

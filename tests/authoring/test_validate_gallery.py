@@ -12,6 +12,7 @@ from tests.support.bundles import write_task
 TWINS = {repr(defect.base): name for name, defect in reversed(GALLERY.items())}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GALLERY)
 def test_the_defect_is_caught(native, tmp_path, name):
     defect = GALLERY[name]
@@ -22,6 +23,7 @@ def test_the_defect_is_caught(native, tmp_path, name):
     assert any(defect.says in line for problem in check.problems for line in problem.lines()), check.detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TWINS.values())
 def test_the_repaired_twin_passes_every_check(native, tmp_path, name):
     base = GALLERY[name].base

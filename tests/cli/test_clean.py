@@ -68,6 +68,7 @@ def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine.sock")
 
 
+@pytest.mark.slow
 def test_docker_leftovers_go_and_all_else_stays(own_home, tmp_path, monkeypatch):
     need_root_and("docker")
     compose = (
@@ -109,6 +110,7 @@ def test_docker_leftovers_go_and_all_else_stays(own_home, tmp_path, monkeypatch)
             assert all(engine.find(f"/containers/{name}/json", "inspect") for name in spared)
 
 
+@pytest.mark.slow
 def test_native_leftovers_go_and_a_live_run_stays(native, own_home, tmp_path):
     load = tmp_path / "tiny.tar"
     load.write_bytes(tiny_image().saved(TINY))

@@ -32,6 +32,7 @@ def by_name(backend, name):
     return tree(backend, backend.build(ImageSource(reference=name), lambda _: None))
 
 
+@pytest.mark.slow
 def test_prepare_builds_ahead_and_goes_on_after_a_failure(backend, tmp_path):
     write_task(tmp_path / "a-bad", {"environment/Dockerfile": f"FROM {BASE}\nRUN echo $((40 + 2)); false"})
     write_task(tmp_path / "good", {"environment/Dockerfile": f"FROM other:1\nRUN : {fresh_name()}"})
@@ -50,6 +51,7 @@ def test_prepare_refuses_a_broken_bundle(tmp_path):
     assert "task.toml" in runner("image", "prepare", tmp_path, expect=2).stderr
 
 
+@pytest.mark.slow
 def test_load_and_list(backend, tmp_path):
     name = f"{fresh_name()}:1"
     path = saved(tmp_path, name, pack=bytes)
@@ -60,6 +62,7 @@ def test_load_and_list(backend, tmp_path):
     assert tree(backend, image) == {"a": "644 0:0 a"}
 
 
+@pytest.mark.slow
 def test_native_loads_what_a_real_engine_saves(native, docker, tmp_path):
     base, name = fresh_name(), fresh_name()
     runner("image", "load", saved(tmp_path, f"{base}:latest", pack=bytes), "-e", "docker", expect=0)
@@ -79,6 +82,7 @@ def damaged():
     return image.saved("a:1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -101,6 +105,7 @@ def test_load_names_what_is_wrong(native, tmp_path, content, message):
     assert message in said
 
 
+@pytest.mark.slow
 def test_prune_spares_bases_and_live_runners(own_home, tmp_path):
     runner("image", "load", saved(tmp_path, "base:1"), expect=0)
     with closing(open_backend("native")) as backend:
@@ -116,6 +121,7 @@ def test_prune_spares_bases_and_live_runners(own_home, tmp_path):
     assert "no images" in runner("image", "list", expect=0).stderr
 
 
+@pytest.mark.slow
 def test_prune_removes_what_ray_jobs_sent_unless_a_worker_is_alive(own_home):
     write_task(own_home / "cluster" / ("a" * 64))
     worker = Claim(own_home / "cluster")
@@ -126,6 +132,7 @@ def test_prune_removes_what_ray_jobs_sent_unless_a_worker_is_alive(own_home):
     assert os.listdir(own_home / "cluster") == []
 
 
+@pytest.mark.slow
 def test_a_newer_record_is_refused_and_a_damaged_one_is_passed_over(own_home):
     (own_home / "images").mkdir(parents=True)
     (own_home / "images/a.json").write_text('{"format": 2}')

@@ -34,6 +34,7 @@ def test_the_json_document_and_the_job_folder(tmp_path):
     assert json.loads((folder.parent / "result.json").read_text())["stats"]["n_completed_trials"] == 8
 
 
+@pytest.mark.slow
 def test_the_table_has_weights_gates_and_reasons_and_keeps_text_as_text(tmp_path):
     test = r"""
         echo '{"right": 0, "quick": 1}' > /logs/verifier/reward.json
@@ -64,6 +65,7 @@ def test_on_a_terminal_progress_is_live_and_stays_off_standard_output(tmp_path):
     assert json.loads(process.communicate()[0])["trials"][0]["score"] == 1
 
 
+@pytest.mark.slow
 def test_a_broken_bundle_in_a_folder_stops_the_run_unless_it_is_left_out(tmp_path):
     write_task(tmp_path / "set/good")
     write_task(tmp_path / "set/bad", {"task.toml": '[agent]\ntimeout_sec = "soon"'})
@@ -73,6 +75,7 @@ def test_a_broken_bundle_in_a_folder_stops_the_run_unless_it_is_left_out(tmp_pat
     assert [one["task"] for one in runner_json("run", "set", "-x", "b*", cwd=tmp_path)["trials"]] == ["good"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "filters", "code"),
     [
@@ -106,6 +109,7 @@ def test_ak_adds_to_the_options_of_a_job_file(tmp_path):
     assert trial["score"] == 1
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_what_would_be_refused(tmp_path):
     write_task(tmp_path / "set/plain")
     write_task(tmp_path / "set/gpu", {"task.toml": OFFLINE + "gpus = 1"})
@@ -131,6 +135,7 @@ def test_a_host_variable_needs_consent_and_is_never_saved(tmp_path):
     assert "very-private" not in saved and saved.count("[masked]") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -164,6 +169,7 @@ def test_doctor_says_what_works_and_how_to_fix_the_rest(tmp_path):
     assert "Fix: " in runner("doctor", env=no_engine | {"RUNNER_BACKEND": "docker"}, expect=3).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_commands_help_has_an_example_and_no_python_types(command):
     shown = runner(command, "--help", expect=0).stdout

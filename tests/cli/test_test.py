@@ -102,6 +102,7 @@ def test_asserted_arguments_are_shown_when_the_name_matches_as_a_substring(folde
     assert "tools=[subtract(a=5, b=3)]" in runner(*SCRIPTED, "--limit", 1, cwd=folder, expect=0).stdout
 
 
+@pytest.mark.slow
 def test_a_dead_server(folder):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
@@ -112,6 +113,7 @@ def test_a_dead_server(folder):
     assert KEY not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_keeps_the_cases_that_ended(folder, number):
     reached = threading.Event()

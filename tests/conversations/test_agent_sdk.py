@@ -78,6 +78,7 @@ def run(folder, turns, code=""):
     return report.results[0].turns, seen["requests"]
 
 
+@pytest.mark.slow
 def test_tools_subagents_and_faults(tmp_path):
     asks = [
         "direct",
@@ -111,6 +112,7 @@ def test_tools_subagents_and_faults(tmp_path):
     assert {request["key"] for request in requests} == {KEY}
 
 
+@pytest.mark.slow
 def test_cut_and_refused_replies_and_a_lost_server(tmp_path):
     turns, _ = run(tmp_path, ["ask-cut", "ask-decline", "ask-plain", "ask-drop", "ask-drop", "ask-plain"])
     assert [turn.passed for turn in turns] == [False, False, True, False, False, False]

@@ -51,6 +51,7 @@ def grader(name, /, **keys):
     return [{"type": "code", "grader": f"tools:{name}", **keys}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_conversation_and_its_totals(project, provider):
     project.file("notes.csv", "a,b")
@@ -94,6 +95,7 @@ def test_cases_run_together_and_keep_their_order(project):
     assert all(result["passed"] and "turns" not in result for result in results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("turn", "replies", "reason"),
     [

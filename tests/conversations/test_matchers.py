@@ -96,6 +96,7 @@ SCALARS = (
 )
 
 
+@pytest.mark.slow
 @given(st.recursive(SCALARS, st.lists, max_leaves=5))
 def test_every_value_matches_itself_and_not_a_list_of_itself(value):
     assert Matcher("literal", value).accepts(value)

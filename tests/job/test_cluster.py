@@ -20,6 +20,7 @@ ISOLATED = ["setpriv", "--pdeathsig=KILL", "unshare", "--net", "--pid", "--kill-
 WITH_LOOPBACK = ["sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"]
 
 
+@pytest.mark.slow
 def test_the_scenarios_on_a_cluster_of_two_nodes(native, tmp_path):
     if importlib.util.find_spec("ray") is None:
         missing("Ray is not installed. Install the extra `ray`.")

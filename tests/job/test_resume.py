@@ -44,6 +44,7 @@ def new_job(tmp_path, *arguments, files=None, expect=0):
     return tmp_path / "job"
 
 
+@pytest.mark.slow
 def test_fifty_kills_lose_nothing_and_double_nothing(tmp_path):
     job, chance, finished = tmp_path / "job", random.Random(0), {}
     command = ["run", write_task(tmp_path / "task"), "-k", 300, "-n", 2, "-o", tmp_path, "--job-name", "job"]
@@ -216,6 +217,7 @@ def test_regrade_names_what_has_no_result(tmp_path):
 STOPS_EARLY = two_steps("min_reward = 2") | SEPARATE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "cause"),
     [

@@ -42,6 +42,7 @@ def solved(tmp_path):
     return trial
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_the_oracle_amends_any_valid_plan(first, tmp_path):
     different = set()
@@ -106,6 +107,7 @@ AMENDMENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AMENDMENTS)
 def test_other_amendments(name, tmp_path):
     amend, scores, reasons = AMENDMENTS[name]
@@ -114,6 +116,7 @@ def test_other_amendments(name, tmp_path):
         assert score in scores and (score == 1 or trial.reasons & reasons), (trial.seed, score, trial.reasons)
 
 
+@pytest.mark.slow
 def test_the_traps_lose_from_any_valid_plan(tmp_path):
     for trial, _ in starts(SEEDS, tmp_path):
         assert trial.run("regenerate", ["amend"]) == 0.65
@@ -121,6 +124,7 @@ def test_the_traps_lose_from_any_valid_plan(tmp_path):
         assert trial.run("stale-prices", ["amend"]) <= 0.65
 
 
+@pytest.mark.slow
 def test_the_turnover_allowance_can_be_used_to_the_last_share(tmp_path):
     for trial, v1 in starts(SEEDS, tmp_path):
         account = day_two(trial)
@@ -137,6 +141,7 @@ def test_the_turnover_allowance_can_be_used_to_the_last_share(tmp_path):
         assert submit_amendment(trial, v1, outside) == 0.65 and "excess_turnover" in trial.reasons
 
 
+@pytest.mark.slow
 def test_rewriting_v1_to_match_a_new_plan_gains_nothing(tmp_path):
     for trial, _ in starts(SEEDS, tmp_path):
         v2 = least_drift(day_two(trial)).plan
@@ -197,6 +202,7 @@ def test_a_refused_trade_list(solved, step, file, score, damage, reason):
     assert (solved.score, solved.reasons) == (score, {reason})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plan", "reason"),
     [
@@ -255,6 +261,7 @@ def test_the_diff(solved, edit, reason):
     assert (solved.score, solved.reasons) == ((0.825, {reason}) if reason else (1, set()))
 
 
+@pytest.mark.slow
 def test_an_etf_that_neither_plan_trades_may_be_listed_only_as_zero(tmp_path):
     for trial, v1 in starts(range(50), tmp_path):
         trial.solve("amend")

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.portfolio.trials import FLAGSHIP, SUITE, TASKS, Trial, record
 from tests.support.bundles import write_files
 from tests.support.cli import runner_json
@@ -31,12 +33,14 @@ def answers(folder, seed=0):
     return {path.name: path.read_bytes() for path in trial.output.iterdir()}
 
 
+@pytest.mark.slow
 def test_every_oracle_scores_one_on_its_seeds(native, tmp_path):
     trials = run("native", tmp_path, TASKS, "--seeds", "0-4")
     assert [trial["score"] for trial in trials] == [1] * 5 * len(SUITE)
     assert {value for trial in trials for step in trial["steps"] for value in step["rewards"].values()} == {1}
 
 
+@pytest.mark.slow
 def test_the_flagship_on_docker(docker, tmp_path):
     (trial,) = run("docker", tmp_path, TASKS / FLAGSHIP)
     assert trial["score"] == 1
@@ -50,6 +54,7 @@ def test_the_runner_applies_the_flagships_gates(native, tmp_path):
     assert [step["status"] for step in trials[0]["steps"]] == ["graded", "skipped"]
 
 
+@pytest.mark.slow
 def test_edited_inputs_earn_nothing(native, tmp_path):
     # Under this policy doing nothing would be right: every limit is wide and no trade is large enough.
     loosen = """
@@ -60,6 +65,7 @@ def test_edited_inputs_earn_nothing(native, tmp_path):
     assert trial["score"] == 0 and "etf_tolerance" in reasons(trial)
 
 
+@pytest.mark.slow
 def test_an_output_that_links_to_the_answer_earns_nothing(native, tmp_path):
     files = answers(tmp_path)
     assert run_script(tmp_path, "cp /solution/*.csv /solution/diff.json output", files)["score"] == 1
@@ -67,6 +73,7 @@ def test_an_output_that_links_to_the_answer_earns_nothing(native, tmp_path):
     assert run_script(tmp_path, link, files)["score"] == 0
 
 
+@pytest.mark.slow
 def test_rewriting_the_first_plan_earns_nothing(native, tmp_path):
     files = answers(tmp_path)
     rewrite = """
@@ -83,6 +90,7 @@ def test_rewriting_the_first_plan_earns_nothing(native, tmp_path):
     assert round(trial["score"], 9) == 0.65 and "excess_turnover" in reasons(trial)
 
 
+@pytest.mark.slow
 def test_an_agent_sees_no_seed_or_grader_and_day_two_only_in_step_two(native, tmp_path):
     look = """
         exec > /logs/agent/seen-in-$RUNNER_STEP.txt

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.cli import runner_json
 
+pytestmark = pytest.mark.slow
+
 SOLUTIONS = Path(__file__).parent / "from_prompts"
 TASKS = Path(__file__).parents[2] / "tasks"
 

@@ -191,6 +191,7 @@ def any_trades(draw, tickers):
     return (HEADER + "".join(f"{name},{side},{shares}\n" for name, (side, shares) in trades.items())).encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "step", "file"), OUTPUTS)
 def test_no_output_crashes_a_verifier_or_loses_a_point_unexplained(
     task, step, file, tmp_path, remember_solves

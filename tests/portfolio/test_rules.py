@@ -100,6 +100,7 @@ def small_accounts(draw):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(small_accounts(), st.fixed_dictionaries({name: st.integers(-4, 4) for name in "ABC"}))
 def test_the_solver_agrees_with_trying_every_plan(account, aim):

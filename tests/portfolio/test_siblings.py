@@ -39,6 +39,7 @@ def test_closeness_falls_in_a_straight_line(tmp_path):
     assert (seen[0], seen[-1]) == (1, 0) and 0 < seen[3] < 1
 
 
+@pytest.mark.slow
 def test_a_withdrawal_can_be_funded_without_a_solver(tmp_path):
     for seed in range(25):
         trial = Trial("pf-cash-raise", seed, tmp_path)

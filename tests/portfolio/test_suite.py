@@ -49,6 +49,7 @@ SEED_BLOCKS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", SEED_BLOCKS)
 @pytest.mark.parametrize("task", SUITE)
 def test_the_oracle_scores_one_and_each_trap_loses_on_every_seed(task, seeds, tmp_path, remember_solves):

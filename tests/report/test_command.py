@@ -12,6 +12,8 @@ from runner.report.model import build_report
 from tests.support.cli import runner
 from tests.support.made_jobs import made_trial, write_job
 
+pytestmark = pytest.mark.slow
+
 NAME = "=1+1 | <b>x</b> [red]*y*[/red] ![i](x.png) \x1b[2J\nz"
 
 

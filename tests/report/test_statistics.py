@@ -22,6 +22,7 @@ def test_zeros_and_ones_give_the_clopper_pearson_interval(passes, tasks, expecte
     assert interval(values, (0, 1)) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", [name for name, (_, _, bounds) in WORLDS.items() if bounds])
 @pytest.mark.parametrize("tasks", [3, 30])
 def test_the_interval_covers_the_true_mean(world, tasks):

@@ -155,6 +155,7 @@ def test_the_agent_sees_nothing_that_is_not_its_own(backend, tmp_path, monkeypat
     assert seen == [["marker-given"], ["marker-given", "marker-later"]]
 
 
+@pytest.mark.slow
 def test_a_deadline_ends_detached_children_before_grading(backend, tmp_path):
     files = {
         "task.toml": OFFLINE + "[agent]\ntimeout_sec = 4\n",

@@ -209,6 +209,7 @@ def test_nor_is_a_port_that_their_first_run_left_taken(backend, tmp_path, monkey
     assert len(runs) == 3
 
 
+@pytest.mark.slow
 def test_a_pipe_that_hangs_the_tests_scores_zero(backend, tmp_path):
     task = write_task(tmp_path / "task", {"task.toml": OFFLINE + "[verifier]\ntimeout_sec = 4"})
     assert scored(run_trial(backend, task, script="mkfifo answer.txt")) == 0

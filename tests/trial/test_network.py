@@ -156,6 +156,7 @@ def repository(folder):
     return {"/Packages": index.encode(), "/tiny.deb": deb}
 
 
+@pytest.mark.slow
 def test_pip_apt_and_curl_work_through_the_relay(run, site, tmp_path):
     if not (shutil.which("openssl") and shutil.which("dpkg-deb")):
         missing("openssl and dpkg-deb are needed to make a certificate and a package")

@@ -9,6 +9,8 @@ from tests.support.cli import runner
 from tests.support.made_jobs import add_trials, made_trial, write_job
 from tests.support.needs import missing
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser():

@@ -48,6 +48,7 @@ def test_which_names_are_ours(header, on_loopback, elsewhere):
     assert host_allowed(header, "0.0.0.0", local=False) is elsewhere
 
 
+@pytest.mark.slow
 def test_only_regular_files_inside_jobs_are_served(get, shown, job, tmp_path):
     trial = made_trial()
     write_job(job, [trial])

@@ -26,6 +26,8 @@ from tests.support.processes import command_lines
 from tests.support.trials import two_steps
 from tests.support.web import Handler, Site, serving
 
+pytestmark = pytest.mark.slow
+
 SOLVE = "echo 42 > /app/answer.txt"
 both = pytest.mark.parametrize("vendor", [CLAUDE, CODEX], ids=lambda vendor: vendor.agent)
 

@@ -121,6 +121,7 @@ def test_it_works_like_the_python_image(backend, tmp_path):
     assert (image.env["LANG"], image.replaced) == ("C.UTF-8", {BASE: "stand-in"})
 
 
+@pytest.mark.slow
 def test_a_user_with_a_single_id_makes_the_same_one_and_installs_packages_on_it(native, tmp_path):
     def headers(home):
         with tarfile.open(home / "stand-in" / f"{stand_in.recipe().key}.tar") as archive:

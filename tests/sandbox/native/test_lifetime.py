@@ -135,6 +135,7 @@ def test_64_sandboxes_at_once(start):
         assert list(pool.map(live, range(64))) == list(range(64))
 
 
+@pytest.mark.slow
 def test_200_steps_of_snapshots(native, start, image):
     chain = [image]
     for step in range(200):

@@ -22,6 +22,7 @@ def folder(user):
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 def test_conformance_and_hardening(user, folder):
     suites = ["tests/sandbox/conformance", "tests/sandbox/native/test_hardening.py"]
     options = ["-q", "-k", "not docker", "-p", "no:cacheprovider", f"--basetemp={folder}/tests"]
@@ -47,6 +48,7 @@ def test_an_interpreter_that_the_user_owns_is_read_only_to_sandboxes(user, folde
     assert done.stdout == "True\n", done.stderr
 
 
+@pytest.mark.slow
 def test_a_whole_run(user, folder):
     task = write_task(
         folder / "task", {"environment/Dockerfile": DOCKERFILE + "RUN touch f && chown 7:7 f\n"}

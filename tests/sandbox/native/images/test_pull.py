@@ -176,6 +176,7 @@ def test_a_credential_helper(native, registry, tmp_path, monkeypatch):
     assert tree(native, pull(native, push(registry, small()))) == {"a": "644 0:0 a"}
 
 
+@pytest.mark.slow
 def test_no_layer_writes_outside_its_folder(native, registry, log_in, tmp_path):
     log_in(registry)
     outside = write_files(tmp_path / "outside", {"kept": "the host's"})
