@@ -1,4 +1,4 @@
-"""`runner new`: write a bundle that runs at once, scores 0, and marks all that is left to do."""
+"""`runner new`: write a bundle that runs at once."""
 
 import json
 import posixpath
@@ -13,6 +13,7 @@ import jinja2
 import tomli_w
 
 from runner.authoring.blueprint import Blueprint, parse_blueprint
+from runner.authoring.templates import DEFAULT_TEMPLATE, TEMPLATES
 from runner.bundle.config import TaskConfig
 from runner.bundle.load import find_library, load_task
 from runner.bundle.read_config import parse_config
@@ -29,14 +30,15 @@ def _one_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+_TEMPLATE_ROOT = Path(__file__).with_name("templates")
+_JINJA = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_TEMPLATE_ROOT),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
 )
 # The record's text goes into code only through these.
-_TEMPLATES.filters.update(
+_JINJA.filters.update(
     one_line=_one_line,
     quoted=lambda text: json.dumps(text, ensure_ascii=False),
     comment=lambda text, width=104: [f"# {line}" for line in textwrap.wrap(_one_line(text), width)],
@@ -58,12 +60,12 @@ class _StepPlan:
     checks: list[_Check]
 
 
-def new_task(folder: Path, source: Path | None = None) -> list[Path]:
-    """Write a bundle in `folder`, from the record at `source` if there is one, and list its files."""
+def new_task(folder: Path, source: Path | None = None, *, template: str = DEFAULT_TEMPLATE) -> list[Path]:
+    """Write a bundle in `folder`, from a template or from the record at `source`, and list its files."""
     existed = folder.exists()
     if existed and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists, and nothing is overwritten. Name a new or empty folder.")
-    files = _plan_files(folder.resolve(), source)
+    files = _plan_files(folder.resolve(), source, template)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -89,7 +91,32 @@ def _undo(folder: Path, files: dict[str, str], *, keep_folder: bool) -> None:
             path.unlink()
 
 
-def _plan_files(folder: Path, source: Path | None) -> dict[str, str]:
+def _plan_files(folder: Path, source: Path | None, template: str) -> dict[str, str]:
+    if template not in TEMPLATES:
+        raise InputError(f"There is no template named {template!r}. Name one of: {', '.join(TEMPLATES)}.")
+    if template == DEFAULT_TEMPLATE:
+        return _fit_to_record(folder, source)
+    if source:
+        raise InputError(f"The template {template} has a record of its own. Leave out --from or --template.")
+    return _fill_in(template, folder)
+
+
+def _fill_in(template: str, folder: Path, **values: object) -> dict[str, str]:
+    """Each file of a template's folder, by its place in the bundle."""
+    values |= {"slug": _slug(folder.name), "dockerfile": _dockerfile(Record())}
+    root = _TEMPLATE_ROOT / template
+    names = sorted(file.relative_to(root).as_posix() for file in root.rglob("*.j2"))
+    return {
+        name.removesuffix(".j2"): _JINJA.get_template(f"{template}/{name}").render(values) for name in names
+    }
+
+
+def _slug(folder_name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", folder_name).strip("-_") or "task"
+
+
+def _fit_to_record(folder: Path, source: Path | None) -> dict[str, str]:
+    """A bundle that scores 0, and marks all that is left to do."""
     text = read_text(source) if source else _render("record.yaml")
     source = source or folder / "record.yaml"
     blueprint = parse_blueprint(text, source)
@@ -123,8 +150,8 @@ def _plan_files(folder: Path, source: Path | None) -> dict[str, str]:
     return files
 
 
-def _render(template: str, **values: object) -> str:
-    return _TEMPLATES.get_template(f"{template}.j2").render(values)
+def _render(name: str, /, **values: object) -> str:
+    return _JINJA.get_template(f"{DEFAULT_TEMPLATE}/{name}.j2").render(values)
 
 
 def _dockerfile(record: Record) -> str:
@@ -141,7 +168,7 @@ def _default_settings(folder_name: str, blueprint: Blueprint) -> str:
     steps = blueprint.named_steps
     return _render(
         "task.toml",
-        slug=re.sub(r"[^A-Za-z0-9_]+", "-", folder_name).strip("-_") or "task",
+        slug=_slug(folder_name),
         description=quoted(blueprint.record.title),
         quoted_steps=[] if steps == [SINGLE_STEP] else [quoted(name) for name in steps],
     )

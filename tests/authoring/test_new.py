@@ -129,3 +129,9 @@ def test_nothing_is_overwritten(tmp_path):
 def test_a_folder_that_cannot_be_made_is_bad_usage(tmp_path):
     (tmp_path / "file").touch()
     assert "file/task cannot be made" in runner("new", "file/task", cwd=tmp_path, expect=2).stderr
+
+
+def test_an_unknown_template_is_refused_with_the_choices(tmp_path):
+    with pytest.raises(InputError, match=r"no template named 'essay'\. Name one of: answer"):
+        new_task(tmp_path / "task", template="essay")
+    assert not (tmp_path / "task").exists()
