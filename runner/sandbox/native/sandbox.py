@@ -20,7 +20,7 @@ from runner.sandbox.native.archives import BlockReader, member_items, send_items
 from runner.sandbox.native.cgroups import Cgroup
 from runner.sandbox.native.commands import NativeTerminal, describe, follow, workdir
 from runner.sandbox.native.launcher import wire
-from runner.sandbox.native.launcher.linux import readable
+from runner.sandbox.native.launcher.linux import pidfd_send_signal, readable
 from runner.sandbox.native.launcher.transfer import Item
 from runner.sandbox.native.launcher.wire import CHUNK, Channel, LauncherError
 from runner.sandbox.native.layers import Layers
@@ -300,5 +300,5 @@ class NativeSandbox:
             control.shutdown(socket.SHUT_WR)
             ended = bool(readable([control.fileno()], 10)) and control.recv(1) == wire.ALL_ENDED
         with suppress(OSError):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            pidfd_send_signal(pidfd, signal.SIGKILL)
         return ended or bool(readable([pidfd], 60))

@@ -25,7 +25,7 @@ from runner.common.claims import Claim
 from runner.common.errors import MachineError
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire
-from runner.sandbox.native.launcher.linux import readable
+from runner.sandbox.native.launcher.linux import pidfd_open, readable
 from runner.sandbox.native.launcher.wire import Channel, LauncherError
 from runner.sandbox.overlay import closing
 from runner.sandbox.protocol import NeedsDocker, SandboxError
@@ -209,6 +209,6 @@ class SandboxStore:
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> None:
     """Wait for a process to end. `Popen.wait` alone polls, adding milliseconds to every command line."""
-    with suppress(OSError), closing(os.pidfd_open(process.pid)) as pidfd:
+    with suppress(OSError), closing(pidfd_open(process.pid)) as pidfd:
         readable([pidfd], seconds)
     process.wait(0.1)

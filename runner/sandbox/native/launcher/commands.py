@@ -82,7 +82,7 @@ class Commands:
             except EOFError:
                 break
         with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            linux.pidfd_send_signal(pidfd, signal.SIGKILL)
         self._processes.end(lambda other: other == mark)
         return self._processes.exit_code(pid), True
 

@@ -47,7 +47,7 @@ def run_init(channel: Channel, plan: dict[str, Any], call_filter: bytes, single_
         sockets.link(init.root, borrowed)
     filter_calls(call_filter)
     control, theirs = wire.control_pair()
-    with theirs, closing(os.pidfd_open(os.getpid())) as myself:
+    with theirs, closing(linux.pidfd_open(os.getpid())) as myself:
         channel.send(None, [theirs.fileno(), myself])
     channel.close()
     init.serve(control)

@@ -1,4 +1,4 @@
-"""The system calls that Python 3.11 does not wrap."""
+"""The system calls that Python 3.11 does not wrap, or not in every build."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ MACHINE = os.uname().machine
 MACHINES = ("x86_64", "aarch64")
 _CLONE, _PIVOT_ROOT = (56, 155) if MACHINE == "x86_64" else (220, 41)
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _NO_MAGIC_LINKS, _IN_ROOT = 0x2, 0x10
 _SIGCHLD = 17
@@ -55,6 +56,15 @@ def unshare(namespaces: int) -> None:
 
 def setns(fd: int, kind: int) -> None:
     _call("setns", "joining a namespace", fd, kind)
+
+
+def pidfd_open(pid: int) -> int:
+    """A descriptor for a process, readable once it ends. conda's Python lacks `os.pidfd_open`."""
+    return _call("syscall", f"process {pid}", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _call("syscall", "sending a signal", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
 def prctl(option: int, first: int | bytes, second: int | bytes = 0) -> None:

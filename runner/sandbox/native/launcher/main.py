@@ -25,7 +25,7 @@ def main() -> None:
     run_folder, mode, *numbers = sys.argv[1:6]
     greeting, file_worker_control, launcher_control = (socket.socket(fileno=int(each)) for each in numbers)
     single_id = mode == "single"
-    runner = os.pidfd_open(os.getppid())
+    runner = linux.pidfd_open(os.getppid())
     with Channel(greeting) as channel:
         try:
             if sys.argv[-1] != _RESTARTED:

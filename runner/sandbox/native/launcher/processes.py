@@ -85,7 +85,7 @@ class Processes:
             if pid == 0:
                 return 0, -1, mark
             self._roles[mark], self._marks[pid] = role, mark
-            return pid, os.pidfd_open(pid), mark
+            return pid, linux.pidfd_open(pid), mark
 
     def reap(self) -> None:
         with self._lock, suppress(ChildProcessError):

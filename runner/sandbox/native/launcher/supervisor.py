@@ -84,7 +84,7 @@ class Launcher:
             self._control.close()
             _run_as_child(channel, lambda: run_init(channel, plan, self._filter, self._single_id))
         # Later children stay in this outer namespace, where they see the first one's processes unseen.
-        with closing(os.pidfd_open(os.getpid())) as myself:
+        with closing(linux.pidfd_open(os.getpid())) as myself:
             linux.setns(myself, linux.NEWPID)
 
 
