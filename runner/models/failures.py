@@ -40,6 +40,10 @@ class ContextFull(BadRequest):
     """The conversation no longer fits the model. The loop turns this into the stop `context`."""
 
 
+class ContentRefused(BadRequest):
+    """A content filter blocked the request. The loop turns this into the stop `refusal`."""
+
+
 def as_trial_error(error: ProviderError) -> AgentError:
     """The failure as a trial reports it: a rejected request is a plain AgentError that says so."""
     if isinstance(error, KeyRefused | ProviderDown):

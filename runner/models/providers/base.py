@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from runner.common.deadline import Deadline
+from runner.models.downtime import Downtime
 from runner.models.messages import Message, Reply
 
 LONGEST_REQUEST = 1800.0
@@ -25,6 +26,8 @@ class Request:
     instructions: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+    # The step's, to which the provider adds the time that this request loses.
+    downtime: Downtime = field(default_factory=Downtime, compare=False)
 
 
 class Provider(Protocol):

@@ -64,17 +64,22 @@ class HttpProvider(ABC):
         text = json.dumps(self.write(request), ensure_ascii=False).encode(errors="replace")
         failures: list[_Failure] = []
         started = time.monotonic()
+        silent = f"{self._host()} did not answer."
         try:
-            return deadline.wait(
+            reply = deadline.wait(
                 asyncio.run_coroutine_threadsafe(self._retry(json.loads(text), request, failures), self._loop)
             )
         except CancelledError:
             raise Cancelled("The connection to the model was closed.") from None
         except OutOfTime:
+            request.downtime.add(started, time.monotonic(), str(failures[-1].error) if failures else silent)
             # If an outage took most of the time, that is the provider's failure and not a slow model.
             if failures and failures[-1].retry_at - started > time.monotonic() - failures[-1].retry_at:
                 raise failures[-1].error from None
             raise
+        if failures:
+            request.downtime.add(started, failures[-1].retry_at, str(failures[-1].error))
+        return reply
 
     async def _retry(self, body: dict[str, Any], request: Request, failures: list[_Failure]) -> Reply:
         pauses = iter(self.connection.backoff)
