@@ -78,6 +78,8 @@ class CustomAgent(Agent):
             model=self._spec.model,
             secrets=assignment.secrets,
         )
+        # A class that records no reply may write the file itself, in the sandbox.
+        trajectory.final_reply = None
         trajectory.user(assignment.step.prompt)
         return trajectory.finish_with(lambda: self._work(trajectory), assignment.cancel)
 

@@ -1,22 +1,28 @@
 """Writing an agent's trajectory as it goes, with secrets masked."""
 
+import json
 import math
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from runner.agents import trajectory_text
 from runner.agents.protocol import Outcome
 from runner.common.cancel import Cancel
 from runner.common.files import write_atomic
 from runner.common.masking import Masker
+from runner.common.patched_file import PatchedFile
+from runner.common.text import without_thinking
 from runner.models.messages import ToolCall
 from runner.records.trajectory import (
     FILE_NAME,
+    REPLY_FILE_NAME,
     AtifCall,
     AtifMetrics,
     AtifObservation,
@@ -46,16 +52,21 @@ class TrajectoryWriter:
         secrets: Iterable[str] = (),
     ) -> None:
         self.id = str(uuid.uuid4())
+        # What verifiers get as reply.txt: the last reply that called no tool. None writes no file.
+        self.final_reply: str | None = ""
         self._folder = folder
+        self._file = PatchedFile(folder / FILE_NAME) if folder else None
         self._masker = Masker(secrets)
         agent = {"name": name, "version": version, "model_name": model, "tool_definitions": tools or None}
         self._agent = self._clean(_present(agent))
         self._steps: list[AtifStep] = []
-        self._usage: list[Usage] = []
+        # Each step as JSON, so that none is encoded twice.
+        self._step_pieces: list[list[bytes]] = []
+        self._usage: Usage | None = None
         self._subagents: list[TrajectoryWriter] = []
         self._extra: dict[str, Any] = {}
-        # The latest step to make each call: some servers give every call the same id.
-        self._callers: dict[str, AtifStep] = {}
+        # The index of the latest step to make each call: some servers give every call the same id.
+        self._callers: dict[str, int] = {}
         self._root = self
         self._lock = threading.RLock()
         self._held = False
@@ -65,6 +76,14 @@ class TrajectoryWriter:
 
     def user(self, text: str) -> None:
         self._add(source="user", message=text)
+
+    def compacted(self, text: str) -> None:
+        """Mark that from here on the model sees `text` in the place of all the messages before."""
+        extra = {"context_management": {"type": "compaction", "boundary": "replace"}}
+        observation = AtifObservation(results=[self._make(AtifResult, content=text)])
+        self._add(
+            source="system", message="The conversation was compacted.", observation=observation, extra=extra
+        )
 
     def reply(
         self,
@@ -79,13 +98,13 @@ class TrajectoryWriter:
         logprobs: Sequence[float] | None = None,
     ) -> None:
         """Add one reply of the model."""
-        metrics = {
+        metrics: dict[str, Any] = {
             "prompt_tokens": usage and usage.input_tokens,
             "completion_tokens": usage and usage.output_tokens,
             "cached_tokens": usage and usage.cached_tokens,
             "cost_usd": usage and usage.cost_usd,
-            "prompt_token_ids": prompt_token_ids or None,
-            "completion_token_ids": completion_token_ids or None,
+            "prompt_token_ids": list(prompt_token_ids or ()) or None,
+            "completion_token_ids": list(completion_token_ids or ()) or None,
             # JSON has no minus infinity; this is what servers send in its place.
             "logprobs": [value if math.isfinite(value) else -9999.0 for value in logprobs or ()] or None,
         }
@@ -106,10 +125,12 @@ class TrajectoryWriter:
                 model_name=model,
                 reasoning_content=reasoning or None,
                 tool_calls=tool_calls or None,
-                metrics=self._make(AtifMetrics, **metrics) if _present(metrics) else None,
+                metrics=AtifMetrics.model_construct(**metrics) if _present(metrics) else None,
             )
-            self._callers.update({call.id: self._steps[-1] for call in calls})
-            self._usage += [usage] if usage else []
+            self._callers.update({call.id: len(self._steps) - 1 for call in calls})
+            self._usage = total_usage([self._usage, usage])
+            if not calls:
+                self.final_reply = text
 
     def result(
         self, call_id: str, content: str, *, failed: bool = False, subagent: "TrajectoryWriter | None" = None
@@ -118,9 +139,11 @@ class TrajectoryWriter:
         extra = {"is_error": True} if failed else None
         result = self._make(AtifResult, source_call_id=call_id, content=content, extra=extra)
         with self.batch():
-            if step := self._callers.get(call_id):
+            if (index := self._callers.get(call_id)) is not None:
+                step, pieces = self._steps[index], self._step_pieces[index]
                 step.observation = step.observation or AtifObservation()
                 step.observation.results.append(result)
+                pieces[1:] = trajectory_text.step_end(step, known=pieces[1:-1])
             else:
                 self.system(content)
             if subagent:
@@ -129,10 +152,13 @@ class TrajectoryWriter:
     def link(self, call_id: str, subagent: "TrajectoryWriter") -> None:
         """Point from a call's result to the subagent that the call started."""
         with self.batch():
-            step = self._callers.get(call_id)
-            for result in step.observation.results if step and step.observation else ():
+            if (index := self._callers.get(call_id)) is None:
+                return
+            step = self._steps[index]
+            for result in step.observation.results if step.observation else ():
                 if result.source_call_id == call_id and subagent._steps:
                     result.subagent_trajectory_ref = [{"trajectory_id": subagent.id}]
+            self._step_pieces[index][1:] = trajectory_text.step_end(step)
 
     def subagent(self, name: str, *, model: str | None = None) -> "TrajectoryWriter":
         """A conversation that is saved inside this one, and counted in its totals."""
@@ -145,9 +171,11 @@ class TrajectoryWriter:
         return child
 
     def finish(self, stop: str) -> None:
-        """Record why it stopped: a `Stop`, or `error` or `cancelled`."""
+        """Record why it stopped: a `Stop`, or `error` or `cancelled`. Save the final reply too."""
         with self.batch():
             self._extra["stop_reason"] = stop
+        if self._folder and self._steps and self.final_reply is not None:
+            write_atomic(self._folder / REPLY_FILE_NAME, self._clean(without_thinking(self.final_reply)))
 
     def finish_with(self, step: Callable[[], Outcome], cancel: Cancel) -> Outcome:
         """Do the step, and record why it stopped, however that was."""
@@ -170,7 +198,7 @@ class TrajectoryWriter:
                 copy.observation = step.observation and step.observation.model_copy(deep=True)
                 for result in copy.observation.results if copy.observation else ():
                     result.subagent_trajectory_ref = None
-                later._steps.append(copy)
+                later._append(copy)
         return later
 
     @contextmanager
@@ -184,22 +212,23 @@ class TrajectoryWriter:
             finally:
                 root._held = nested
             # ATIF wants at least one step.
-            if not nested and root._folder is not None and root._steps:
-                root._folder.mkdir(parents=True, exist_ok=True)
-                text = root._snapshot().model_dump_json(exclude_none=True, warnings=False)
-                write_atomic(root._folder / FILE_NAME, text + "\n")
+            if not nested and root._file and root._steps:
+                finished = "stop_reason" in root._extra
+                pieces = root._pieces(room_to_grow=bool(root._subagents) and not finished)
+                root._file.save([*pieces, b"\n"], last=finished)
 
     @property
     def usage(self) -> Usage | None:
         with self._lock:
-            return total_usage([*self._usage, *(child.usage for child in self._subagents)])
+            return total_usage([self._usage, *(child.usage for child in self._subagents)])
 
     def document(self) -> dict[str, Any]:
         """The trajectory as it is saved."""
         with self._lock:
-            return self._snapshot().model_dump(exclude_none=True, warnings=False)
+            saved: dict[str, Any] = json.loads(b"".join(self._pieces(room_to_grow=False)))
+        return saved
 
-    def _snapshot(self) -> Trajectory:
+    def _pieces(self, *, room_to_grow: bool) -> list[bytes]:
         usage = self.usage
         totals = {
             "total_prompt_tokens": usage and usage.input_tokens,
@@ -208,20 +237,27 @@ class TrajectoryWriter:
             "total_cost_usd": usage and usage.cost_usd,
             "total_steps": len(self._steps),
         }
-        return Trajectory(
+        rest = Trajectory(
             session_id=self._root.id,
             trajectory_id=self.id,
             agent=self._agent,
-            steps=self._steps,
+            steps=[],
             final_metrics=_present(totals),
-            subagent_trajectories=[child._snapshot() for child in self._subagents if child._steps] or None,
             extra=self._extra or None,
         )
+        steps = list(chain.from_iterable(self._step_pieces))
+        subagents = [child._pieces(room_to_grow=room_to_grow) for child in self._subagents if child._steps]
+        return trajectory_text.document(rest, steps, subagents, room_to_grow=room_to_grow)
 
     def _add(self, **fields: Any) -> None:
         with self.batch():
             number = len(self._steps) + 1
-            self._steps.append(self._make(AtifStep, step_id=number, timestamp=now().isoformat(), **fields))
+            self._append(self._make(AtifStep, step_id=number, timestamp=now().isoformat(), **fields))
+
+    def _append(self, step: AtifStep) -> None:
+        start = trajectory_text.step_start(step, first=not self._steps)
+        self._step_pieces.append([start, *trajectory_text.step_end(step)])
+        self._steps.append(step)
 
     def _make(self, kind: type[Part], **fields: Any) -> Part:
         """A part of the trajectory, cleaned but not validated: an odd value must not end a trial."""
@@ -229,8 +265,8 @@ class TrajectoryWriter:
 
     def _clean(self, value: Any, depth: int = 0) -> Any:
         """A copy that is strict JSON and holds no secret. Masking the JSON text would miss escaped ones."""
-        if isinstance(value, AtifCall | AtifMetrics):
-            return value  # `_make` has cleaned it.
+        if isinstance(value, AtifCall | AtifMetrics | AtifObservation):
+            return value  # It has been cleaned, or holds only numbers.
         if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return value
         if depth > DEEPEST:

@@ -12,3 +12,23 @@ def printable(text: object) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def without_thinking(reply: str) -> str:
+    """A model's reply less its `<think>` blocks.
+
+    A block that is never closed runs to the end. One that was never opened, because the chat template
+    did that, runs from the start.
+    """
+    kept: list[str] = []
+    thinking = False
+    parts = re.split(r"(</?think(?:ing)?>)", reply, flags=re.I)
+    for index, part in enumerate(parts):
+        if index % 2:
+            closes = part[1] == "/"
+            if closes and not thinking:
+                kept.clear()
+            thinking = not closes
+        elif not thinking:
+            kept.append(part)
+    return reply if len(parts) == 1 else "".join(kept).strip()

@@ -14,6 +14,8 @@ from runner.common.files import decode, parse_json
 from runner.common.strict import damage
 
 FILE_NAME = "trajectory.json"
+# Beside it: the agent's final reply, for verifiers.
+REPLY_FILE_NAME = "reply.txt"
 SCHEMA_VERSION = "ATIF-v1.7"
 # A string, or a list of parts.
 Content = str | list[dict[str, Any]] | None
@@ -76,6 +78,7 @@ class AtifStep(_Atif):
     metrics: AtifMetrics | None = None
     observation: AtifObservation | None = None
     is_copied_context: bool | None = None
+    extra: Unchecked[dict[str, Any] | None] = None
 
     @property
     def text(self) -> str:

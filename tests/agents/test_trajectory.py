@@ -1,4 +1,7 @@
 import json
+import os
+import random
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +42,7 @@ def test_each_change_is_on_disk_at_once(trajectory, tmp_path):
     }
     trajectory.finish("turns")
     assert saved(tmp_path)["extra"] == {"stop_reason": "turns"}
-    assert [path.name for path in tmp_path.iterdir()] == ["trajectory.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["reply.txt", "trajectory.json"]
 
 
 def test_subagents_are_embedded_linked_and_counted(trajectory, tmp_path):
@@ -78,3 +81,51 @@ def test_a_continued_conversation_counts_only_its_own_step(trajectory, tmp_path)
     document = saved(tmp_path / "next")
     assert [step.get("is_copied_context") for step in document["steps"]] == [True, True, None]
     assert document["final_metrics"]["total_cost_usd"] == 0.5
+
+
+def test_the_final_reply_is_saved_without_thinking_or_secrets(trajectory, tmp_path):
+    trajectory.reply(f"<think>41?</think>42 {SECRET}")
+    trajectory.subagent("helper").reply("43")
+    trajectory.finish("finished")
+    assert (tmp_path / "reply.txt").read_text() == "42 [masked]"
+    later = trajectory.continued(tmp_path / "next")
+    later.reply("Perhaps 44.", calls=[ToolCall("1", "bash", {})])
+    later.finish("turns")
+    assert (tmp_path / "next/reply.txt").read_text() == ""
+
+
+def no_links(*_):
+    raise PermissionError
+
+
+@pytest.mark.parametrize("link", [os.link, no_links])
+def test_the_file_is_whole_after_any_changes_and_at_each_rename(trajectory, tmp_path, monkeypatch, link):
+    rename, draw, speakers = Path.replace, random.Random(1), [trajectory]
+    monkeypatch.setattr(os, "link", link)
+    monkeypatch.setattr(Path, "replace", lambda *paths: saved(tmp_path) and rename(*paths))
+    for _ in range(120):
+        speaker, call, text = draw.choice(speakers), str(draw.randrange(4)), "é" * draw.randrange(900)
+        if (kind := draw.random()) < 0.05:
+            speakers.append(trajectory.subagent("helper"))
+        elif kind < 0.5:
+            speaker.reply(text, calls=[ToolCall(call, "bash", {})], usage=USAGE)
+        else:
+            speaker.result(call, text, subagent=speakers[-1] if kind > 0.9 else None)
+        assert saved(tmp_path) == trajectory.document()
+    trajectory.finish("finished")
+    assert saved(tmp_path) == trajectory.document() and "  " not in (tmp_path / "trajectory.json").read_text()
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="only Linux counts what a process writes")
+@pytest.mark.parametrize(("delegating", "most"), [(False, 2.5), (True, 20)])
+def test_what_is_written_is_in_proportion_to_the_file(trajectory, tmp_path, delegating, most):
+    def written():
+        return int(Path("/proc/thread-self/io").read_text().split("wchar:")[1].split()[0])
+
+    before, child = written(), trajectory.subagent("helper") if delegating else None
+    for turn in range(100):
+        for speaker in filter(None, [trajectory, child]):
+            speaker.reply("", calls=[ToolCall("1", "bash", {})], prompt_token_ids=range(100 * turn))
+            speaker.result("1", "done")
+    trajectory.finish("finished")
+    assert written() - before < most * (tmp_path / "trajectory.json").stat().st_size
