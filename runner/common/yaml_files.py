@@ -17,10 +17,13 @@ def read_yaml(path: Path, limit: limits.Limit = limits.FILE_BYTES) -> Any:
     return parse_yaml(read_text(path, limit), path, limit)
 
 
-def parse_yaml(text: str, source: object, limit: limits.Limit = limits.FILE_BYTES) -> Any:
+def parse_yaml(
+    text: str, source: object, limit: limits.Limit = limits.FILE_BYTES, dialect: Any = Loader
+) -> Any:
+    """Read one document. A format with scalars or tags of its own gives a subclass of `Loader`."""
     try:
         _check_events(text, source, limit)
-        loader = Loader(text)
+        loader = dialect(text)
         root = loader.get_single_node()
         if root is None:
             return None
