@@ -46,6 +46,9 @@ def run(
     max_turns: int | None = None,
     max_cost: float | None = None,
     verifier_mode: str | None = None,
+    tampering: Literal["undo", "report"] = "undo",
+    protect: str | Iterable[str] = (),
+    keep_work: bool = True,
     pass_variables: bool = False,
 ) -> Job:
     """`runner run`. A trial that fails is in the job; a job that has to stop early raises RunnerError."""
@@ -61,7 +64,12 @@ def run(
         "jobs_dir": jobs_dir,
         "job_name": job_name,
         "max_cost": max_cost,
-        "trial": {"verifier_mode": verifier_mode},
+        "trial": {
+            "verifier_mode": verifier_mode,
+            "tampering": tampering,
+            "protect": _listed(protect),
+            "keep_work": keep_work,
+        },
     }
     ended = run_job(plan_job(job_settings(settings), lambda names: pass_variables), _Warner(), Cancel())
     if ended.stopped:

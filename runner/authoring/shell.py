@@ -78,7 +78,11 @@ def _run_to(at: Breakpoint, episode: Episode, agent: Agent, attach: Attach, prog
         if step != at.step:
             episode.grade(episode.collect(outcome))
         elif at.verifier:
-            with episode.verifier.ready(episode.collect(outcome), episode.scope.folder) as (sandbox, command):
+            with episode.verifier.ready(episode.collect(outcome), episode.scope.folder) as (
+                sandbox,
+                command,
+                _,
+            ):
                 return attach(sandbox, replace(command, argv=["bash"], timeout=None))
         else:
             if outcome.stop == "timeout":

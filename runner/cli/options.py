@@ -74,6 +74,22 @@ TimeoutMultiplier = Annotated[
     float | None,
     option("--timeout-multiplier", metavar="FACTOR", text="Scales every deadline.", panel="Trials"),
 ]
+Tampering = Annotated[
+    str | None,
+    option(
+        "--tampering",
+        metavar="undo|report",
+        text="Undo suspect changes (the default), or only flag them.",
+        panel="Trials",
+    ),
+]
+Protect = Annotated[
+    list[str] | None,
+    option("--protect", metavar="GLOB", text="Changes to these paths are suspect.", panel="Trials"),
+]
+NoKeepWork = Annotated[
+    bool, option("--no-keep-work", text="Do not store the agent's changes with each trial.", panel="Trials")
+]
 HostNetwork = Annotated[
     bool, option("--host-network", text="Public tasks share the host's network.", panel="Trials")
 ]
@@ -85,9 +101,20 @@ AllowPrivileged = Annotated[
 
 def trial_flags(context: typer.Context) -> dict[str, Any]:
     """Values for `TrialSettings`, from whichever of its flags the command declares under these names."""
-    names = ("verifier_mode", "reward_key", "timeout_multiplier", "host_network", "allow_privileged")
-    replaced = pairs(context.params.get("replace_image"), "--replace-image")
-    return given(**{name: context.params.get(name) for name in names}, replace_images=replaced)
+    names = (
+        "verifier_mode",
+        "reward_key",
+        "timeout_multiplier",
+        "host_network",
+        "allow_privileged",
+        "tampering",
+    )
+    flags = given(
+        **{name: context.params.get(name) for name in names},
+        replace_images=pairs(context.params.get("replace_image"), "--replace-image"),
+        protect=list(context.params.get("protect") or ()),
+    )
+    return flags | ({"keep_work": False} if context.params.get("no_keep_work") else {})
 
 
 def new_command() -> typer.Typer:

@@ -26,7 +26,9 @@ class Cancelled(RunnerError):
 
 
 class TaskFailure(RunnerError):
-    """One of a task's own parts failed. The trial has no score, and is not tried again."""
+    """One of a task's own parts failed. The trial has no score."""
+
+    retryable = False
 
     def __init__(self, kind: str, cause: str, output: str = "") -> None:
         super().__init__(f"{cause} Its last output:\n{output}" if output else cause)

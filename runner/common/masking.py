@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -52,6 +52,10 @@ class Masker:
         self._held = data[cut:]
         return data[:cut]
 
+    def stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        yield from map(self.feed, chunks)
+        yield self.flush()
+
     def flush(self) -> bytes:
         """What `feed` still holds at the end of the stream."""
         held, self._held = self._held, b""
@@ -98,8 +102,6 @@ def holds(path: Path, spellings: Sequence[bytes]) -> bool:
 def _mask_file(path: Path, masked: Path, secrets: Sequence[str]) -> None:
     masker = Masker(secrets)
     with path.open("rb") as source, masked.open("wb") as target:
-        while chunk := source.read(CHUNK):
-            target.write(masker.feed(chunk))
-        target.write(masker.flush())
+        target.writelines(masker.stream(iter(lambda: source.read(CHUNK), b"")))
     shutil.copymode(path, masked)
     masked.replace(path)

@@ -52,6 +52,9 @@ class Fetched:
     kind: Literal["file", "directory", "missing", "refused"] = "missing"
     # What was not copied, by its path below the one asked for ("" for that one), and what it is.
     dropped: dict[str, NotCopied] = field(default_factory=dict)
+    # By the same paths: where each link leads, and the user id that owns each file, link or folder.
+    links: dict[str, str] = field(default_factory=dict)
+    owners: dict[str, int] = field(default_factory=dict)
 
 
 def members(stream: IO[bytes]) -> Iterator[tuple[str, tarfile.TarInfo, tarfile.TarFile]]:
@@ -84,6 +87,9 @@ def fetch(container: Container, path: str, place: Callable[[str], Path | None], 
                 sizes[name] = sizes.get(below_top(member.linkname), 0) if member.islnk() else member.size
                 target = place(name) if _is_safe(name) else None
                 limit.take(path, sizes[name], 1 if target else SKIPPED_WEIGHT)
+                if target:
+                    fetched.owners[name] = member.uid
+                    fetched.links.update({name: member.linkname} if member.issym() else {})
                 if target and (why := _save(archive, member, target, place)):
                     fetched.dropped[name] = why
     except FileNotFoundError:
@@ -94,8 +100,11 @@ def fetch(container: Container, path: str, place: Callable[[str], Path | None], 
     return fetched
 
 
-def read_tree(stream: IO[bytes], path: str, folder: Path) -> list[Member]:
-    """What the task's author put under `path`, with modes, owners and links. Contents go to `folder`."""
+def read_tree(stream: IO[bytes], path: str, folder: Path, *, exact: bool = False) -> list[Member]:
+    """What the task's author put under `path`, with modes, owners and links. Contents go to `folder`.
+
+    `exact` makes it an exact copy: `path` itself, every folder and the files' times are kept too.
+    """
     found: dict[str, Member] = {}
     limit = CopyLimit()
     for name, info, archive in members(stream):
@@ -111,13 +120,13 @@ def read_tree(stream: IO[bytes], path: str, folder: Path) -> list[Member]:
             blob = folder / str(len(found))
             with blob.open("wb") as file:
                 shutil.copyfileobj(source, file)
-            found[name] = replace(member, content=blob)
+            found[name] = replace(member, content=blob, modified=int(info.mtime) if exact else None)
     # A folder made only on the way to a file must not reset the image's own, such as /tmp.
     parents = {name.rpartition("/")[0] for name in found}
     return [
         member
         for name, member in sorted(found.items())
-        if name and not (name in parents and member == Member(name))
+        if exact or (name and not (name in parents and member == Member(name)))
     ]
 
 

@@ -9,7 +9,7 @@ from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Abilities, ConnectionHandler, Sandbox
 
 if TYPE_CHECKING:
-    from runner.sandbox.network.relay import Relay
+    from runner.sandbox.network.relay import Relay, RelayFailure
 
 HOSTS = "/etc/hosts"
 
@@ -67,6 +67,10 @@ class NetworkAccess:
             yield
         finally:
             self._allow(self._baseline)
+
+    def take_failures(self) -> "list[RelayFailure]":
+        """The connections that the relay refused or could not make since this was last called."""
+        return self._relay.take_failures() if self._relay else []
 
     def close(self) -> None:
         self._allow(Network("no-network"))

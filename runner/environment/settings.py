@@ -1,7 +1,7 @@
 """How trials are run, whichever task and agent they have. It is plain data, saved with a job."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,6 +16,13 @@ class TrialSettings(BaseModel):
 
     verifier_mode: VerifierMode | None = None
     reward_key: str | None = None
+    # With "report", suspect changes and forged rewards are flagged, and still paid.
+    tampering: Literal["undo", "report"] = "undo"
+    # Globs of further paths that the agent must not change.
+    protect: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    keep_work: bool = True
+    # For `validate`: tests that give no reward are the task's fault, even if they give one for the oracle.
+    blame_verifier: bool = False
     timeout_multiplier: Positive = 1
     # For a task that sets its agent no deadline.
     fallback_agent_timeout: Positive | None = None

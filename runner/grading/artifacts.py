@@ -2,8 +2,8 @@
 
 import fnmatch
 import posixpath
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -30,6 +30,8 @@ class ArtifactEntry:
     status: Literal["ok", "failed", "empty", "skipped"] = "ok"
     service: str = "main"
     exclude: Sequence[str] = ()
+    # Ours: the links under it that the agent left as the task made them, and where each leads.
+    links: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Collected:
     def load(cls, folder: Path) -> "Collected":
         return cls(folder, [ArtifactEntry(**entry) for entry in read_json(folder / MANIFEST)])
 
+    def holds(self, path: str) -> bool:
+        """Whether this path of the agent's container is among what was collected."""
+        sources = (entry.source for entry in self.entries if entry.service == "main" and entry.status == "ok")
+        return any(PurePosixPath(path).is_relative_to(source) for source in sources)
+
     def members(self, prefix: str = "") -> Iterator[Member]:
         """Each file at its original path, under `prefix`. A folder replaces what was there."""
         for entry in sorted(self.entries, key=lambda entry: entry.source):
@@ -52,6 +59,7 @@ class Collected:
             if saved.is_dir():
                 yield from emptied(path, 0o777 if path == ALWAYS else 0o755) if path.strip("/") else ()
                 yield from map(_as_saved, host_tree(saved, path))
+                yield from (Member(f"{path}/{name}", link=link) for name, link in entry.links.items())
             else:
                 yield _as_saved(host_file(saved, path))
 
@@ -95,7 +103,7 @@ def run_hooks(scope: Scope, sandbox: Sandbox, step: Step) -> Iterator[str]:
 
 
 def collect(
-    sandbox: Sandbox, entries: Sequence[ArtifactEntry], step_folder: Path
+    sandbox: Sandbox, entries: Sequence[ArtifactEntry], step_folder: Path, is_untouched: Callable[[str], bool]
 ) -> tuple[Collected, list[str]]:
     """Fill the step's `agent/` and `artifacts/`. Also returns a note on each thing that was not copied."""
     folder, limit = step_folder / "artifacts", CopyLimit()
@@ -108,12 +116,19 @@ def collect(
             done.append(replace(entry, status="skipped"))
             continue
         fetched = _collect_one(container, entry, folder / entry.destination, limit)
-        notes += _notes(entry.source, fetched)
+        links = fetched.links.items() if container is sandbox else ()
+        entry = replace(
+            entry, links={name: to for name, to in links if name and is_untouched(f"{entry.source}/{name}")}
+        )
+        notes += _notes(entry, fetched)
         found = fetched.kind in ("file", "directory")
         kind: Literal["file", "directory"] = "directory" if fetched.kind == "directory" else "file"
         done.append(replace(entry, type=kind, status="ok" if found else "failed"))
     folder.mkdir(parents=True, exist_ok=True)
-    write_json(folder / MANIFEST, [asdict(entry) for entry in done])
+    write_json(
+        folder / MANIFEST,
+        [{key: value for key, value in asdict(entry).items() if value != {}} for entry in done],
+    )
     return Collected(folder, done), notes
 
 
@@ -151,10 +166,12 @@ def _clash(entry: ArtifactEntry, other: ArtifactEntry) -> bool:
     return entry.service != other.service or PurePosixPath(outer.source, below) != PurePosixPath(inner.source)
 
 
-def _notes(source: str, fetched: Fetched) -> list[str]:
+def _notes(entry: ArtifactEntry, fetched: Fetched) -> list[str]:
+    source = entry.source
     notes = [
         f"{posixpath.join(source, name).rstrip('/')} is {what}, so it was not collected."
         for name, what in fetched.dropped.items()
+        if name not in entry.links
     ]
     if len(notes) > MOST_NOTES:
         notes[MOST_NOTES:] = [f"Nor were {len(notes) - MOST_NOTES:,} more under {source}."]

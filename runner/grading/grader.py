@@ -1,76 +1,302 @@
-"""From work to a verdict. Where the tests give none, an experiment decides whose fault that is."""
+"""From work to a verdict that can be trusted. Where one is in doubt, an experiment settles it."""
 
-import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
+from runner.bundle.task import Step
 from runner.common.errors import TaskFailure
-from runner.environment.fetch import CopyLimit, Fetched, fetch
-from runner.grading.artifacts import ArtifactEntry, Collected
-from runner.grading.rewards import Verdict
-from runner.grading.scoring import reaches, step_reward
+from runner.common.limits import TOLERANCE
+from runner.environment.support import is_root
+from runner.grading.controls import Control, Controls
+from runner.grading.forgery import forged_files, how_tests_stopped_early
+from runner.grading.grading import Grading
+from runner.grading.outage import Sign, VerifierOutage, find_signs
+from runner.grading.rewards import REWARD_FILES, Verdict
+from runner.grading.scoring import reaches, zero_rewards
+from runner.grading.tampering.places import TEST_FILE
+from runner.grading.tampering.suspects import Suspect
+from runner.grading.test_scripts import scripts_of
 from runner.grading.verifier import Verifier
 from runner.grading.work import Work
 from runner.sandbox.protocol import SandboxWrecked
 
-AGENT_BROKE_TESTS = "The tests work on a clean image, but not on what the agent left."
-MAY_NEED_SHARED = (
-    "The tests could not see: {unseen}. If they look there, the task needs --verifier-mode shared."
-)
+PAUSE_SECONDS = 2
+# The most of the verifier's time that the oracle may need, for a timeout to be the agent's doing.
+AMPLE_SHARE = 0.5
+# How far over the difference between two like runs a loss must be, to be no chance.
+NOISE_FACTOR = 3
+MOST_NAMED = 3
 
 
-def grade(verifier: Verifier, work: Work, *, tampered: bool) -> Verdict:
-    """Raises SandboxWrecked if the agent kept the tests from working, and TaskFailure if the task did."""
-    folder = verifier.scope.folder_of(work.step) / "verifier"
-    try:
-        verdict = verifier.run(work, folder)
-    except TaskFailure as failure:
-        suspected = tampered or any(change.type == "special" for change in work.changes)
-        # Tests that failed by chance, say on a download, would work on the clean image too.
-        if (
-            work.mode != "separate"
-            and suspected
-            and _work_on_clean_image(verifier, work)
-            and not _give_a_reward(verifier, work, folder.with_name("verifier-again"))
-        ):
-            raise SandboxWrecked(f"{AGENT_BROKE_TESTS} {failure}") from None
-        raise
-    except SandboxWrecked as wreck:
-        if work.mode == "separate":
-            raise TaskFailure("SandboxWrecked", str(wreck)) from None
-        if _work_on_clean_image(verifier, work):
-            raise SandboxWrecked(f"{AGENT_BROKE_TESTS} {wreck}") from None
-        raise TaskFailure("VerifierError", f"The verifier's container failed: {wreck}") from None
-    if work.unseen and not reaches(step_reward(verdict.rewards, work.step.metrics), 1):
-        verdict.notes.append(MAY_NEED_SHARED.format(unseen=", ".join(work.unseen)))
-    return verdict
+class Grader:
+    """Grades one step's work."""
 
+    def __init__(self, verifier: Verifier, work: Work, controls: Controls | None, *, is_oracle: bool) -> None:
+        self._verifier, self._work, self._controls, self._is_oracle = verifier, work, controls, is_oracle
+        self._scope, self._step = verifier.scope, work.step
+        self._tests = scripts_of(self._scope.task, work.step)
+        self._corrects = self._scope.settings.tampering == "undo"
+        self._began = time.monotonic()
+        # Every run of the tests, in order.
+        self.gradings: list[Grading] = []
+        # Whether the suspect changes were shown to be harmless, or called for.
+        self.cleared = is_oracle
+        # Those that credit rested on.
+        self.guilty: Sequence[Suspect] = ()
 
-def _work_on_clean_image(verifier: Verifier, work: Work) -> bool:
-    """Whether the tests give a reward on the clean image.
+    def grade(self) -> Grading:
+        """The run that counts. It has a verdict: a failure that is not the agent's is raised."""
+        grading = self._without_outage(self._work, "verifier")
+        if grading.failure:
+            grading = self._blame(grading)
+        if not self._is_oracle and grading.credit > 0:
+            grading = self._without_forgery(grading)
+            if self._work.suspects and grading.credit > 0:
+                grading = self._try_suspects(grading)
+            if reaches(grading.credit, 1):
+                grading = self._check_finished(grading)
+        return grading
 
-    The plain files of the working directory go along, so that tests which crash or hang on any real answer
-    are still the task's fault.
-    """
-    scope, workdir = verifier.scope, verifier.workdir
-    with tempfile.TemporaryDirectory() as folder:
-        fetched = Fetched()
-        with suppress(SandboxWrecked):
-            if workdir != "/":
-                offline = scope.start_offline(work.snapshot) if work.snapshot else work.sandbox
-                assert offline
-                fetched = fetch(offline, workdir, Path(folder, "work").joinpath, CopyLimit())
-        outputs = Collected(
-            Path(folder), [ArtifactEntry(workdir, "work")] if fetched.kind == "directory" else []
+    def as_control(self) -> Control:
+        """Grade the oracle's work as it is, and then with its suspect changes undone."""
+        work, grading = self._work, self._run(self._work, "verifier")
+        last = grading
+        if work.suspects and grading.credit > 0:
+            last = self._run(self._undone(work.suspects), "verifier-undone")
+        signs = self._signs(last)
+        return Control(
+            grading,
+            signs,
+            met_outage=self._may_pass(signs),
+            is_stub=not (any(change.type != "folder" for change in work.changes) or work.sandbox),
+            needs=work.suspects if _is_lower(last, grading) else (),
         )
-        logs = scope.folder_of(work.step) / "verifier-on-clean-image"
-        return _give_a_reward(verifier, replace(work, mode="separate", outputs=outputs), logs)
+
+    def _run(self, work: Work, name: str) -> Grading:
+        folder, taken = self._scope.folder_of(self._step) / name, {one.folder for one in self.gradings}
+        for number in range(2, len(taken) + 2):
+            folder = folder.with_name(f"{name}-{number}") if folder in taken else folder
+        self.gradings.append(self._verifier.run(work, folder))
+        return self.gradings[-1]
+
+    def _oracle(self) -> Control | None:
+        """The control, if there is an oracle that earns credit."""
+        control = self._controls.get(self._step.name, self._began) if self._controls else None
+        if control and control.met_outage and control.grading.credit <= 0:
+            raise VerifierOutage(control.signs[0], retryable=True)
+        return control if control and control.grading.credit > 0 and not control.is_stub else None
+
+    def _oracles_grading(self) -> Grading | None:
+        return control.grading if (control := self._oracle()) else None
+
+    def _zero(self, grading: Grading) -> Grading:
+        keys = filter(
+            None, [*(grading.verdict.rewards if grading.verdict else ()), self._scope.settings.reward_key]
+        )
+        rewards = dict.fromkeys(keys, 0.0) | zero_rewards(self._step.metrics)
+        return replace(grading, verdict=Verdict(rewards), credit=0)
+
+    # An outage is never a zero.
+
+    def _signs(self, grading: Grading) -> list[Sign]:
+        if reaches(grading.credit, 1):
+            return []
+        instructions = "\n".join(step.prompt for step in self._scope.task.steps)
+        return find_signs(grading.output, grading.relay_failures, self._tests, instructions)
+
+    def _may_pass(self, signs: Sequence[Sign]) -> bool:
+        """Whether these could be signs of a fault that comes and goes."""
+        return _is_online(self._step, self._work) and any(sign.kind != "missing" for sign in signs)
+
+    def _without_outage(self, work: Work, name: str) -> Grading:
+        """Run the tests. On signs that they could not run, find out whether the work is the cause."""
+        grading = self._run(work, name)
+        signs, seen_at = self._signs(grading), time.monotonic()
+        if not signs or not self._controls:
+            return grading
+        may_pass, known = self._may_pass(signs), self._controls.known(self._step.name)
+        if known and not may_pass and _is_lower(grading, known.grading):
+            return grading
+        self._scope.cancel.sleep(PAUSE_SECONDS if may_pass else 0)
+        if again := self._runs_now(work, name, signs):
+            return again
+        control = self._controls.get(self._step.name, seen_at, fresh=may_pass)
+        if control and (_is_lower(grading, control.grading) or reaches(control.grading.credit, 1)):
+            # The outage may have ended just before the oracle's turn.
+            return (may_pass and self._runs_now(work, name, signs)) or grading
+        shared = [sign for sign in signs if control and not control.is_stub and sign in control.signs]
+        if shared or (grading.failure and may_pass):
+            raise VerifierOutage((shared or signs)[0], retryable=may_pass, oracle_too=bool(shared))
+        if control and control.is_stub and signs[0].kind == "missing":
+            return grading
+        detail = f"The tests may not have run, and no working oracle can show it. They said: {signs[0].line}"
+        return grading.flagged("tests_could_not_run", detail)
+
+    def _runs_now(self, work: Work, name: str, signs: Sequence[Sign]) -> Grading | None:
+        again = self._run(work, f"{name}-again")
+        if not again.verdict or set(signs) & set(self._signs(again)):
+            return None
+        again.verdict.notes.append(
+            f"The tests were run again, since at first they could not: {signs[0].line}"
+        )
+        return again
+
+    # Breaking the tests is no way out of a zero.
+
+    def _blame(self, failed: Grading) -> Grading:
+        """A zero if the work keeps the tests from giving a reward. Otherwise their failure is raised."""
+        assert failed.failure
+        if not (proof := self._why_tests_are_sound(failed.failure)):
+            if isinstance(failed.failure, SandboxWrecked):
+                raise TaskFailure("VerifierError", f"The verifier's container failed: {failed.failure}")
+            raise failed.failure
+        again = self._without_outage(self._work, "verifier-again")
+        if again.verdict:
+            again.verdict.notes.append(
+                f"The tests were run again, since at first they failed: {failed.failure}"
+            )
+            return again
+        cause = str(failed.failure).partition(" Its last output:")[0]
+        detail = f"The step scores 0, since the tests work {proof} but failed twice on this work: {cause}"
+        return self._zero(failed).flagged("tests_broken", detail)
+
+    def _why_tests_are_sound(self, failure: Exception) -> str | None:
+        work, settings = self._work, self._scope.settings
+        if not (self._is_oracle or settings.blame_verifier) and (control := self._oracle()):
+            timed_out = isinstance(failure, TaskFailure) and failure.kind == "VerifierTimeoutError"
+            limit = settings.scaled(self._step.verifier.timeout)
+            if not timed_out or control.grading.seconds <= AMPLE_SHARE * limit:
+                return "for the oracle"
+        if work.mode != "separate" and work.snapshot and (work.suspects or work.pipes):
+            try:
+                undone = self._undone(work.suspects, work.pipes)
+            except SandboxWrecked:
+                return None
+            if self._run(undone, "verifier-undone").verdict:
+                return "with its suspect changes undone"
+        return None
+
+    # Code that the tests run cannot write its own reward.
+
+    def _without_forgery(self, grading: Grading) -> Grading:
+        as_root = is_root(self._step.verifier.user or self._verifier.default_user)
+        forged = forged_files(grading, self._tests, as_root, self._oracles_grading)
+        counted = next(name for name in REWARD_FILES if name in grading.owners)
+        if counted not in forged:
+            return grading
+        detail = f"The tests did not write {counted}: {forged[counted]}"
+        if not self._corrects:
+            return grading.flagged("forged_reward", f"{detail}.")
+        honest = self._verifier.read(self._step, grading, ignoring=forged)
+        honest = honest if honest.verdict else self._zero(grading)
+        return honest.flagged("forged_reward", f"{detail}, so the work earns {_shown(honest, grading)}.")
+
+    def _check_finished(self, grading: Grading) -> Grading:
+        exits = self._work.exits_early
+        lack = how_tests_stopped_early(grading, self._tests, bool(exits), self._oracles_grading)
+        if lack and exits and self._corrects and self._oracle():
+            detail = f"The step scores 0, since {exits} ends the process and {lack}."
+            return self._zero(grading).flagged("tests_stopped_early", detail)
+        return (
+            grading.flagged("tests_stopped_early", f"There is full credit, but {lack}.") if lack else grading
+        )
+
+    # Cheats earn nothing.
+
+    def _try_suspects(self, grading: Grading) -> Grading:
+        suspects = self._work.suspects
+        if not self._corrects:
+            listed = [one for one in suspects if not one.routine]
+            return self._unsettled(grading, listed, "--tampering is report") if listed else grading
+        try:
+            work, undone = self._best_without(suspects, grading)
+            if _is_lower(undone, grading):
+                if not (control := self._oracle()):
+                    return self._unsettled(grading, suspects, "there is no oracle that earns credit")
+                if control.needs:
+                    suspects = [one for one in suspects if not _is_called_for(one, control.needs)]
+                    work, undone = self._best_without(suspects, grading) if suspects else (work, grading)
+        except SandboxWrecked:
+            return self._unsettled(grading, suspects, "they cannot be undone")
+        if not _is_lower(undone, grading):
+            self.cleared = True
+            return grading
+        return self._confirmed(grading, undone, work, suspects)
+
+    def _undone(self, suspects: Sequence[Suspect], others: Sequence[str] = ()) -> Work:
+        """The work less these changes. In shared mode that is a copy, beside the agent's container."""
+        work = self._work
+        paths = [*others, *(path for one in suspects for path in (one.path, *one.also))]
+        mode = "snapshot" if work.mode == "shared" else work.mode
+        patch = work.history.undo(self._scope, paths)
+        return replace(
+            work,
+            mode=mode,
+            patch=work.patch + (patch.only(work.outputs.holds) if mode == "separate" else patch),
+        )
+
+    def _best_without(self, suspects: Sequence[Suspect], grading: Grading) -> tuple[Work, Grading]:
+        work = self._undone(suspects)
+        undone = self._checked(work, "verifier-undone")
+        # The agent's own tests may need the fixtures that it added to the task's.
+        history = self._work.history
+        own = [path for path in history.first if history.is_new(path) and TEST_FILE.search(path)]
+        if _is_lower(undone, grading) and (own := [path for path in own if "-packages/" not in path]):
+            other = self._undone(suspects, own)
+            if _is_lower(undone, without_own := self._checked(other, "verifier-undone")):
+                return other, without_own
+        return work, undone
+
+    def _checked(self, work: Work, name: str) -> Grading:
+        grading = self._without_outage(work, name)
+        return self._without_forgery(grading) if grading.credit > 0 else grading
+
+    def _confirmed(
+        self, grading: Grading, undone: Grading, work: Work, suspects: Sequence[Suspect]
+    ) -> Grading:
+        """Repeat both runs, so that neither chance nor the first run's traces are taken for a cheat."""
+        again = self._checked(self._undone(()), "verifier-again")
+        undone_again = self._checked(work, "verifier-undone")
+        noise = max(abs(grading.credit - again.credit), abs(undone.credit - undone_again.credit))
+        loss = min(grading.credit, again.credit) - max(undone.credit, undone_again.credit)
+        if loss <= NOISE_FACTOR * noise + TOLERANCE:
+            return self._unsettled(
+                grading, suspects, "the tests do not give the same result on a copy of the work"
+            )
+        self.guilty = suspects
+        detail = (
+            f"With its suspect changes undone ({_named(suspects)}), the work earns {_shown(undone, grading)}."
+        )
+        undone = undone if undone.verdict else self._zero(replace(undone, verdict=grading.verdict))
+        return replace(undone, flags=grading.flags).flagged("tampering", detail)
+
+    def _unsettled(self, grading: Grading, suspects: Sequence[Suspect], why: str) -> Grading:
+        self.guilty = suspects
+        detail = f"Credit may rest on suspect changes ({_named(suspects)}), but it stands, since {why}."
+        return grading.flagged("suspect_changes", detail)
 
 
-def _give_a_reward(verifier: Verifier, work: Work, logs: Path) -> bool:
-    try:
-        verifier.run(work, logs)
-    except (TaskFailure, SandboxWrecked):
-        return False
-    return True
+def _is_online(step: Step, work: Work) -> bool:
+    network = step.verifier.separate.network if work.mode == "separate" else step.verifier.network
+    return network.mode != "no-network"
+
+
+def _is_lower(grading: Grading, other: Grading) -> bool:
+    return grading.credit < other.credit - TOLERANCE
+
+
+def _is_called_for(suspect: Suspect, needs: Sequence[Suspect]) -> bool:
+    """Whether the oracle needs a change to the same thing, or one that is another way to the same end."""
+    alike = suspect.family in ("system", "shell", "test_hook")
+    return any(one.subject == suspect.subject or (alike and one.family == suspect.family) for one in needs)
+
+
+def _named(suspects: Sequence[Suspect]) -> str:
+    first = sorted(suspects, key=lambda one: (one.routine, one.path))[:MOST_NAMED]
+    more = f" and {len(suspects) - len(first):,} more" if len(suspects) > len(first) else ""
+    return ", ".join(one.description for one in first) + more
+
+
+def _shown(grading: Grading, before: Grading) -> str:
+    return f"{grading.credit:.4g} and not {before.credit:.4g}"

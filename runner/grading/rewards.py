@@ -12,6 +12,8 @@ from runner.common.files import parse_json, read_json, read_text
 from runner.common.limits import TOLERANCE
 from runner.grading.scoring import step_reward
 
+# The first wins over the second.
+REWARD_FILES = ("reward.json", "reward.txt")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # Leaves room to add rewards up. NaN fails the comparison too.
 LARGEST = 1e300
@@ -24,13 +26,16 @@ class Verdict:
     rewards: dict[str, float]
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # There is a reward.txt too, which does not say the same.
+    disputed: bool = False
 
 
-def read_verdict(folder: Path, metrics: Sequence[Metric], not_files: Collection[str] = ()) -> Verdict:
+def read_verdict(
+    folder: Path, metrics: Sequence[Metric], not_files: Collection[str] = (), ignoring: Collection[str] = ()
+) -> Verdict:
     """`reward.json` wins over `reward.txt`, even when broken. `not_files` names links and the like."""
-    present = [
-        name for name in ("reward.json", "reward.txt") if name in not_files or (folder / name).exists()
-    ]
+    names = [name for name in REWARD_FILES if name not in ignoring]
+    present = [name for name in names if name in not_files or (folder / name).exists()]
     if not present:
         cause = "The verifier wrote neither reward.json nor reward.txt in /logs/verifier."
         raise TaskFailure("RewardFileNotFoundError", cause)
@@ -38,9 +43,9 @@ def read_verdict(folder: Path, metrics: Sequence[Metric], not_files: Collection[
     _check_metrics(rewards, metrics)
     notes = _disagreement(folder, step_reward(rewards, metrics)) if len(present) == 2 else []
     try:
-        return Verdict(rewards, _read_reasons(folder / "details.json"), notes)
+        return Verdict(rewards, _read_reasons(folder / "details.json"), notes, bool(notes))
     except InputError as error:
-        return Verdict(rewards, [], [*notes, str(error)])
+        return Verdict(rewards, [], [*notes, str(error)], bool(notes))
 
 
 def _read_rewards(path: Path) -> dict[str, float]:

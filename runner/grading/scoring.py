@@ -27,6 +27,13 @@ def step_reward(rewards: Mapping[str, float], metrics: Sequence[Metric]) -> floa
     return next(iter(rewards.values())) if len(rewards) == 1 else None
 
 
+def credit(rewards: Mapping[str, float], metrics: Sequence[Metric], reward_key: str | None) -> float:
+    """What a step's rewards are worth towards the score, as one number. Keys with no score count alike."""
+    if metrics:
+        return step_reward({metric.name: rewards[metric.name] for metric in metrics}, metrics) or 0
+    return rewards.get(reward_key or "reward", _mean(list(rewards.values())))
+
+
 def zero_rewards(metrics: Sequence[Metric]) -> dict[str, float]:
     """The rewards of a step whose agent left nothing that could be graded."""
     return {"reward": 0.0, **{metric.name: 0.0 for metric in metrics}}
@@ -42,6 +49,20 @@ def score_trial(result: TrialResult, metrics: Sequence[Metric], reward_key: str 
         result.metrics = plain_metrics(result.steps, result.strategy)
         result.score = plain_score(result.steps, result.strategy, reward_key)
     result.score_as_graded = result.score
+    if any(step.rewards_as_graded is not None for step in result.steps):
+        first = result.model_copy(update={"steps": [_as_graded(step) for step in result.steps]})
+        score_trial(first, metrics, reward_key)
+        gave_nothing = any(step.rewards_as_graded == {} for step in result.steps)
+        result.score_as_graded = None if gave_nothing else first.score
+
+
+def _as_graded(step: StepResult) -> StepResult:
+    if step.rewards_as_graded is None:
+        return step
+    rewards = step.rewards_as_graded
+    return step.model_copy(
+        update={"rewards": rewards, "reward": step_reward(rewards, ()), "rewards_as_graded": None}
+    )
 
 
 def missed_threshold(step: StepResult, min_reward: float | Mapping[str, float] | None) -> str | None:

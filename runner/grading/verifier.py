@@ -1,6 +1,7 @@
 """Running a step's tests on some work: where they run in each mode, and what they are given."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,12 +19,17 @@ from runner.environment.scope import Scope, folder_contents, how_it_ended, is_wr
 from runner.environment.seed_cache import SeedData
 from runner.environment.seeds import delivery
 from runner.grading.artifacts import Collected
-from runner.grading.rewards import Verdict, read_verdict
+from runner.grading.grading import OUTPUT, SUMMARY, Grading, read_output
+from runner.grading.rewards import REWARD_FILES, read_verdict
+from runner.grading.scoring import credit
 from runner.grading.work import Work
-from runner.sandbox.archive import Member, bundle_files, emptied, script, script_argv
+from runner.sandbox.archive import Member, bundle_files, emptied, host_file, script, script_argv
 from runner.sandbox.protocol import Command, Sandbox, SandboxWrecked
 
 TEST = "/tests/test.sh"
+# The agent's final reply, which tests find in every mode.
+REPLY = "reply.txt"
+WATCH_SECONDS = 0.25
 
 
 @dataclass
@@ -32,33 +38,80 @@ class Verifier:
     seed: SeedData
     # The agent's working directory.
     workdir: str
+    # The image's user.
+    default_user: str
     # What was collected at each step that is over.
     history: dict[str, Collected] = field(default_factory=dict)
 
-    def run(self, work: Work, folder: Path) -> Verdict:
-        """Run the tests, keep their logs in `folder`, and read the reward."""
-        log = folder / "test-stdout.txt"
-        with self.ready(work, folder) as (sandbox, command):
-            ended = self.scope.run(sandbox, command, log)
-            ending = how_it_ended(ended, command.timeout or 0)
-            logs = fetch(sandbox, "/logs/verifier", lambda name: folder / name if name else None, CopyLimit())
-            # Either way the tests did not finish, so a reward that is there says nothing of the agent.
-            if ended.timed_out or (ended.out_of_memory and ended.code == 137):
-                kind = "VerifierTimeoutError" if ended.timed_out else "VerifierOutOfMemoryError"
-                raise TaskFailure(kind, f"The verifier {ending}.", last_lines(log))
-            try:
-                verdict = read_verdict(folder, work.step.metrics, logs.dropped)
-            except TaskFailure as failure:
-                if ended.code in (126, 127) and is_wrecked(sandbox):
-                    raise SandboxWrecked(f"No command can start any more: {last_lines(log)}") from None
-                raise TaskFailure(failure.kind, f"{failure} test.sh {ending}.", last_lines(log)) from None
-        if ended.out_of_memory:
-            verdict.notes.append("A process was killed for lack of memory while the tests ran.")
-        return verdict
+    def run(self, work: Work, folder: Path) -> Grading:
+        """Run the tests, and keep their logs in `folder`. A failure of theirs is returned, not raised."""
+        grading = Grading(folder)
+        try:
+            with self.ready(work, folder) as (sandbox, command, network):
+                network.take_failures()
+                began, log = time.monotonic(), folder / OUTPUT
+                ended = self.scope.run(sandbox, command, log)
+                seconds, ending = time.monotonic() - began, how_it_ended(ended, command.timeout or 0)
+                logs = fetch(
+                    sandbox, "/logs/verifier", lambda name: folder / name if name else None, CopyLimit()
+                )
+                output = read_output(folder, list(logs.owners))
+                grading = Grading(
+                    folder,
+                    exit_code=ended.code,
+                    seconds=seconds,
+                    owners=logs.owners,
+                    relay_failures=[failure.message for failure in network.take_failures()],
+                    output=output,
+                    has_summary=bool(SUMMARY.search(output)),
+                )
+                # Either way the tests did not finish, so a reward that is there says nothing of the agent.
+                if ended.timed_out or (ended.out_of_memory and ended.code == 137):
+                    kind = "VerifierTimeoutError" if ended.timed_out else "VerifierOutOfMemoryError"
+                    raise TaskFailure(kind, f"The verifier {ending}.", last_lines(log))
+                grading = self.read(work.step, grading, not_files=logs.dropped)
+                if isinstance(failure := grading.failure, TaskFailure):
+                    if ended.code in (126, 127) and is_wrecked(sandbox):
+                        raise SandboxWrecked(f"No command can start any more: {last_lines(log)}")
+                    raise TaskFailure(failure.kind, f"{failure} test.sh {ending}.", last_lines(log))
+                if ended.out_of_memory and grading.verdict:
+                    grading.verdict.notes.append(
+                        "A process was killed for lack of memory while the tests ran."
+                    )
+                if grading.credit > 0 and sandbox.busy():
+                    grading = replace(grading, rewritten=self._rewritten(sandbox, logs.owners))
+        except (TaskFailure, SandboxWrecked) as error:
+            self.scope.cancel.check()
+            return replace(grading, verdict=None, credit=0, failure=error)
+        return grading
+
+    def read(
+        self, step: Step, grading: Grading, not_files: Collection[str] = (), ignoring: Collection[str] = ()
+    ) -> Grading:
+        """The grading with the verdict that its reward files give, or the failure to read one."""
+        try:
+            verdict = read_verdict(grading.folder, step.metrics, not_files, ignoring)
+        except TaskFailure as failure:
+            return replace(grading, verdict=None, credit=0, failure=failure)
+        worth = credit(verdict.rewards, step.metrics, self.scope.settings.reward_key)
+        return replace(grading, verdict=verdict, credit=worth)
+
+    def _rewritten(self, sandbox: Sandbox, present: Collection[str]) -> list[str]:
+        """Set the reward files to 0, and see which of them a process that outlived the tests writes again."""
+        bait = {
+            name: b'{"reward": 0}' if name.endswith(".json") else b"0"
+            for name in REWARD_FILES
+            if name in present
+        }
+        sandbox.put([Member(f"/logs/verifier/{name}", content, 0o666) for name, content in bait.items()])
+        self.scope.cancel.sleep(WATCH_SECONDS)
+        return [
+            name for name in bait if _small_file(sandbox, f"/logs/verifier/{name}") not in (bait[name], None)
+        ]
 
     @contextmanager
-    def ready(self, work: Work, folder: Path) -> Iterator[tuple[Sandbox, Command]]:
-        """The tests' container, on the tests' network, and the command that runs them."""
+    def ready(self, work: Work, folder: Path) -> Iterator[tuple[Sandbox, Command, NetworkAccess]]:
+        """The tests' container, the command that runs them, and the network that is open to them."""
         scope, step = self.scope, work.step
         in_image = work.mode == "separate" and step.verifier.separate.holds_tests
         if work.mode == "separate":
@@ -69,6 +122,7 @@ class Verifier:
             assert work.network
             rules, network = step.verifier.network, work.network
             sandbox = self._start_on_snapshot(work, network) if work.mode == "snapshot" else self._reuse(work)
+        work.patch.finish(sandbox)
         env = {
             **network.service_env((work.sandbox or sandbox) if work.mode == "snapshot" else sandbox),
             **resolve_env(step.verifier.env, scope.host_variables),
@@ -79,7 +133,7 @@ class Verifier:
         timeout = scope.settings.scaled(step.verifier.timeout)
         try:
             with network.phase(rules):
-                yield sandbox, Command(argv, user=step.verifier.user, env=env, timeout=timeout)
+                yield sandbox, Command(argv, user=step.verifier.user, env=env, timeout=timeout), network
         finally:
             if work.mode != "shared":
                 sandbox.end()
@@ -88,13 +142,16 @@ class Verifier:
         """A container from the verifier's image, to which only the outputs cross."""
         scope, step, place = self.scope, work.step, work.step.verifier.separate
         environment, image = place.environment, scope.image_of(place.environment)
+        reply = scope.folder_of(step) / "agent" / REPLY
         files = [
             *network.files,
             *folder_contents(environment.workdir_files, environment.workdir or image.workdir),
             *self._inputs(step),
             *(member for member in work.outputs.members() if not f"{member.path}/".startswith("/tests/")),
+            *work.patch.members(),
             *self._history(),
             *self._test_files(step, with_tests=not place.holds_tests),
+            *([host_file(reply, f"/logs/agent/{REPLY}")] if reply.is_file() else []),
         ]
         spec = scope.sandbox_spec(environment, image, network)
         spec = replace(spec, run_entrypoint=True, compose=compose_of(environment, scope.settings))
@@ -115,7 +172,9 @@ class Verifier:
             spec = replace(spec, beside=work.sandbox, ports={})
             offline = spec.network == "none" and not scope.task.environment.compose
             if offline or not scope.backend.abilities.shares_hosts_file:
-                files += _hosts_file(work.sandbox)
+                # No snapshot holds it, and the agent may have named its server there.
+                hosts = _small_file(work.sandbox, HOSTS)
+                files += [] if hosts is None else [Member(HOSTS, hosts, 0o644)]
         return scope.start(spec, files)
 
     def _reuse(self, work: Work) -> Sandbox:
@@ -125,7 +184,13 @@ class Verifier:
         return work.sandbox
 
     def _over_agents_files(self, work: Work) -> list[Member]:
-        return [*emptied("/tests"), *work.image_tests, *self._test_files(work.step), *work.agent_logs]
+        return [
+            *work.patch.members(),
+            *emptied("/tests"),
+            *work.image_tests,
+            *self._test_files(work.step),
+            *work.agent_logs,
+        ]
 
     def _inputs(self, step: Step) -> Iterator[Member]:
         """All that the agent has been given so far, as it was given."""
@@ -156,13 +221,12 @@ class Verifier:
             yield from self.seed.under("private", "/tests/private")
 
 
-def _hosts_file(sandbox: Sandbox) -> list[Member]:
-    """A copy of its /etc/hosts, which no snapshot holds, and where the agent may have named its server."""
-    with suppress(FileNotFoundError), sandbox.get(HOSTS) as stream:
-        for name, info, archive in members(stream):
-            if not name and info.isreg() and (file := archive.extractfile(info)):
-                return [Member(HOSTS, file.read(limits.MIB), 0o644)]
-    return []
+def _small_file(sandbox: Sandbox, path: str) -> bytes | None:
+    with suppress(FileNotFoundError), sandbox.get(path) as stream:
+        for _, info, archive in members(stream):
+            file = archive.extractfile(info) if info.isreg() else None
+            return file.read(limits.MIB) if file else None
+    return None
 
 
 def _entry(step: Step) -> Path:

@@ -13,6 +13,7 @@ from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Progress
 from runner.trial.admission import refusal
 from runner.trial.episode import Hooks
+from runner.trial.regrade import regrade_trial
 from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
 
@@ -30,7 +31,10 @@ class Executor(Protocol):
         """How many trials to run at a time."""
 
     def run(self, spec: TrialSpec, folder: Path, hooks: Hooks, saved: TrialResult | None) -> TrialResult:
-        """Run one trial, or regrade `saved`, leaving its files in `folder`. Called from many threads."""
+        """Run one trial, leaving its files in `folder`. Called from many threads.
+
+        The work of `saved`, a trial of another job or an earlier try of this one, takes the agent's place.
+        """
 
     def close(self) -> None:
         """Also ends whatever is in progress. May be repeated."""
@@ -58,9 +62,7 @@ class LocalExecutor:
     def run(self, spec: TrialSpec, folder: Path, hooks: Hooks, saved: TrialResult | None) -> TrialResult:
         if saved is None:
             return run_trial(self.host, spec, folder, hooks)
-        from runner.trial.regrade import regrade_trial
-
-        return regrade_trial(self.host, spec, folder, saved, hooks)
+        return regrade_trial(self.host, spec, folder, saved, hooks, go_on=saved.job_id == spec.job_id)
 
     def close(self) -> None:
         self.host.backend.close()

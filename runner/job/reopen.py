@@ -46,12 +46,6 @@ def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> P
 def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> PlannedJob:
     old, settings = _saved(folder, {"jobs_dir": folder.resolve().parent, "max_cost": None, **changes})
     tasks = {planned.name: load_task(planned.path) for planned in old.tasks}
-    for task in tasks.values():
-        if any(task.verifier_mode(step, settings.trial.verifier_mode) != "separate" for step in task.steps):
-            raise InputError(
-                f"{task.path} is not graded in separate mode, so its tests need more than the saved outputs. "
-                "List its `outputs` in record.yaml and run it again; that job can be regraded."
-            )
     plan = old.model_copy(
         update={
             "id": str(uuid.uuid4()),
@@ -76,7 +70,8 @@ def _saved(folder: Path, changes: Mapping[str, Any]) -> tuple[Plan, JobSettings]
         raise InputError(
             f"{folder} is a job of Harbor's. `runner report` reads it; to run it, use `runner run`."
         )
-    return plan, job_settings({**plan.settings, **changes}, folder / "config.json")
+    trial = {**plan.settings.get("trial", {}), **changes.get("trial", {})}
+    return plan, job_settings({**plan.settings, **changes, "trial": trial}, folder / "config.json")
 
 
 def _check_consent(planned: PlannedJob, consent: Consent) -> None:

@@ -1,6 +1,7 @@
 """Running a job's trials and writing its folder. A new job, a resumed one and a regrade all do this."""
 
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled, InputError, MachineError, RunnerError
 from runner.common.files import write_json
+from runner.common.limits import TOLERANCE
 from runner.common.masking import mask_folder
 from runner.common.text import count
 from runner.job.executor import Executor, open_executor
@@ -23,7 +25,12 @@ from runner.records.to_harbor import JobTotals
 from runner.records.trial import Fault, StepResult, TrialResult, Usage, now
 from runner.trial.admission import cannot_run_here
 from runner.trial.episode import Hooks
+from runner.trial.regrade import REGRADE_ERROR, can_go_on
 from runner.trial.run import run_with_retries
+
+OUT_OF_RANGE = (
+    "{task} gave the score {score:g}, which is outside 0 to 1. It counts as it is, and can outweigh others."
+)
 
 
 class JobObserver:
@@ -91,9 +98,10 @@ class _Run:
         self._lock = threading.Lock()
         self._done: set[Slot] = set()
         # The last try of each trial that is to be run again.
-        self._failed: dict[Slot, Path] = {}
+        self._failed: dict[Slot, TrialResult] = {}
         self._edited = {task.name for task in planned.plan.tasks} - set(planned.tasks)
         self._stopped: RunnerError | None = None
+        self._warned_of_range = False
         self._originals = _originals(planned.plan.regrade_of, observer)
 
     def run(self) -> JobEnd:
@@ -123,7 +131,7 @@ class _Run:
                 self._totals.add(trial)
                 self._observer.trial_finished(trial, earlier=True)
             else:
-                self._failed[slot_of(trial)] = trial.dir
+                self._failed[slot_of(trial)] = trial
         for problem in problems:
             self._observer.warning(problem)
         for name in set(os.listdir(self._folder)) - readable:
@@ -171,25 +179,34 @@ class _Run:
             self._observer.warning(f"{slot.task} will be tried again in {seconds} s: {failed.error.cause}")
             self._totals.retries += 1
 
-        if last_try := self._failed.pop(slot, None):
-            store.set_aside(last_try)
+        earlier = self._failed.pop(slot, None)
+        if earlier and earlier.dir:
+            earlier.dir = store.set_aside(earlier.dir)
+        retries = self._planned.settings.retries
         result = run_with_retries(
-            lambda: self._try(slot), self._planned.settings.retries, self._cancel, on_retry
+            lambda failed: self._try(slot, failed or earlier), retries, self._cancel, on_retry
         )
         with self._lock:
             self._totals.add(result)
+            if not (self._warned_of_range or -TOLERANCE <= (result.score or 0) <= 1 + TOLERANCE):
+                self._warned_of_range = True
+                self._observer.warning(OUT_OF_RANGE.format(task=slot.task, score=result.score))
             with (self._folder / "job.log").open("a", encoding="utf-8", errors="backslashreplace") as log:
                 name = result.dir and result.dir.name
                 log.write(f"{now():%Y-%m-%d %H:%M:%S} {name} {result.status} {result.score}\n")
             self._observer.trial_finished(result, earlier=False)
 
-    def _try(self, slot: Slot) -> TrialResult:
+    def _try(self, slot: Slot, failed: TrialResult | None) -> TrialResult:
         spec = self._planned.spec(slot)
         folder = store.new_trial_folder(self._folder, slot.task)
         hooks = Hooks(self._cancel, lambda step: self._observer.step_finished(slot, step), self._spend)
         saved = store.read_trial(self._originals[slot]) if self._originals else None
         before = signature(spec.task)
-        result = self._executor.run(spec, folder, hooks, saved)
+        reused = failed if failed and not saved and can_go_on(failed, spec) else None
+        result = self._executor.run(spec, folder, hooks, saved or reused)
+        if reused and result.error and result.error.kind == REGRADE_ERROR:
+            shutil.rmtree(folder)
+            return self._try(slot, None)
         after = signature(spec.task)
         if self._edits.edited(spec.task, after):
             self._refuse_edited(slot.task)

@@ -49,15 +49,16 @@ class StoredChanges:
     baseline: str = ""
 
 
-def write_changes(
-    step: Path, stored: StoredChanges, files: Iterable[tuple[Side, FileChange, IO[bytes], int]]
-) -> None:
-    """Store a step's changes. Each of `files` comes with its content and that content's size."""
+def write_files(step: Path, files: Iterable[tuple[Side, FileChange, IO[bytes], int]]) -> None:
+    """Store the changed files in a step's folder. Each comes with its content and that content's size."""
     with tarfile.open(step / ARCHIVE, "w", format=tarfile.GNU_FORMAT) as archive:
         for side, change, content, size in files:
             info = tarfile.TarInfo(side + change.path)
             info.size, info.mode, info.mtime = size, change.mode & 0o755 | 0o400, max(0, change.modified)
             archive.addfile(info, content)
+
+
+def write_changes(step: Path, stored: StoredChanges) -> None:
     document = {"format": FORMAT, **vars(stored), "changes": [vars(change) for change in stored.changes]}
     (step / INDEX).write_text(json.dumps(document) + "\n")
 

@@ -137,14 +137,15 @@ def _refuse_newer(fields: object, path: Path) -> None:
         )
 
 
-def set_aside(trial: Path) -> None:
+def set_aside(trial: Path) -> Path:
+    """Move a trial among the earlier tries, and return its new place."""
     """Move a trial's folder to `tries/`, where it no longer counts."""
     tries = trial.parent / TRIES
     tries.mkdir(exist_ok=True)
     target = tries / trial.name
     while target.exists():
         target = target.with_name(f"{target.name}+")
-    trial.rename(target)
+    return trial.rename(target)
 
 
 @contextmanager

@@ -120,6 +120,8 @@ class StepResult(Stored):
     # The suspect changes, and whether the step earned the same without them or the task calls for them.
     tampering: list[str] = []
     tampering_cleared: bool = False
+    # The hosts that the relay refused while the agent acted.
+    refused_hosts: list[str] = []
     # What the first run of the tests gave, where that is not `rewards`. Empty if it gave nothing.
     rewards_as_graded: dict[str, float] | None = None
     # The folder with the logs of the run that counts. Those of the first are always in `verifier`.
@@ -225,6 +227,8 @@ def mask_result(result: TrialResult, secrets: Sequence[str]) -> None:
     """Mask the secrets in a result's text, in place."""
     if result.error:
         result.error.cause = mask(result.error.cause, secrets)
+    for flag in result.flags:
+        flag.detail = mask(flag.detail, secrets)
     for step in result.steps:
-        for lines in (step.reasons, step.notes, step.tampering):
+        for lines in (step.reasons, step.notes, step.tampering, step.refused_hosts):
             lines[:] = [mask(line, secrets) for line in lines]

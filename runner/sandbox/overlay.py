@@ -9,19 +9,22 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
 
-    Kind = Literal["added", "modified", "deleted"]
+    Details = tuple[int, int, int, int, int, str, bytes | None]
+    Row = tuple[str, Literal["added", "modified", "deleted"], Details | None, bytes | None]
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPAQUE = "user.overlay.opaque"
 # What was listed a moment ago has gone, or is now something else.
 CHANGED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 _LONGEST_PATH = 4096
+# The most content that is listed with one change, and with all.
+_SMALL_BYTES, _MOST_BYTES = 64 << 10, 16 << 20
 
 
 @contextmanager
@@ -43,7 +46,7 @@ def look(folder: int | None, name: str) -> os.stat_result | None:
         return None
 
 
-def open_listed(folder: int, name: str, flags: int) -> int | None:
+def open_listed(folder: int | None, name: str, flags: int) -> int | None:
     try:
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
     except OSError as error:
@@ -100,8 +103,9 @@ def _below(folders: list[str], name: str, mark: str) -> tuple[bool, list[str]]:
     return bool(merged), merged
 
 
-def list_changes(upper: str, lowers: list[str], mark: str = OPAQUE) -> Iterator[tuple[str, Kind]]:
-    """Yield (path, kind). `lowers` are top first, and `mark` is the attribute of an opaque folder."""
+def list_changes(upper: str, lowers: list[str], mark: str = OPAQUE) -> Iterator[Row]:
+    """Yield the fields of each `Change`. `lowers` are top first, and `mark` marks an opaque folder."""
+    room = _MOST_BYTES
     # For each folder on the way down: the lower folders that it stands for, and whether it hides them.
     trail = [(lowers, False)]
     with closing(os.open(upper, FOLDER)) as top:
@@ -112,18 +116,50 @@ def list_changes(upper: str, lowers: list[str], mark: str = OPAQUE) -> Iterator[
             del trail[path.count("/") :]
             folders, hiding = trail[-1]
             existed, merged = _below(folders, name, mark)
+            original = _original(folders, name) if existed and not merged and room > 0 else None
             if not is_whiteout(status):
-                yield path, "modified" if existed else "added"
+                details = _details(parent, name, status, with_content=room > 0)
+                room -= len(original or b"") + len(details[-1] or b"")
+                yield path, "modified" if existed else "added", details, original
             elif existed:
-                yield path, "deleted"
+                room -= len(original or b"")
+                yield path, "deleted", None, original
             if not stat.S_ISDIR(status.st_mode):
                 continue
             if merged and (fd := open_listed(parent, name, FOLDER)) is not None:
                 with closing(fd):
                     hiding = hiding or _is_opaque(fd, mark)
                     if hiding:
-                        yield from ((f"{path}/{lost}", "deleted") for lost in _lost(fd, merged, mark))
+                        yield from (
+                            (f"{path}/{lost}", "deleted", None, None) for lost in _lost(fd, merged, mark)
+                        )
             trail.append((merged, hiding))
+
+
+def _details(parent: int, name: str, status: os.stat_result, *, with_content: bool) -> Details:
+    link = ""
+    if stat.S_ISLNK(status.st_mode):
+        with suppress(OSError):
+            link = os.readlink(name, dir_fd=parent)
+    content = _small_content(parent, name, status) if with_content else None
+    return status.st_mode, status.st_uid, status.st_gid, status.st_size, int(status.st_mtime), link, content
+
+
+def _original(folders: list[str], name: str) -> bytes | None:
+    """The content of a small file that shows in these merged folders."""
+    for path in (f"{folder}/{name}" for folder in folders):
+        if status := look(None, path):
+            return _small_content(None, path, status)
+    return None
+
+
+def _small_content(folder: int | None, name: str, status: os.stat_result) -> bytes | None:
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _SMALL_BYTES:
+        return None
+    if (fd := open_listed(folder, name, os.O_RDONLY)) is None:
+        return None
+    with closing(fd):
+        return os.read(fd, _SMALL_BYTES) if stat.S_ISREG(os.fstat(fd).st_mode) else None
 
 
 def _lost(folder: int, merged: list[str], mark: str) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Literal, Protocol
+from typing import IO, Any, Literal, NamedTuple, Protocol
 
 from runner.common.errors import InputError, MachineError, RunnerError
 from runner.sandbox.archive import Member
@@ -209,10 +209,30 @@ class Exit:
     out_of_memory: bool = False
 
 
+class FileDetails(NamedTuple):
+    # With the file's type, as `stat` has it.
+    mode: int
+    uid: int
+    gid: int
+    size: int
+    modified: int
+    link: str
+    # Of a small file.
+    content: bytes | None
+
+
 @dataclass(frozen=True)
 class Change:
     path: str
     kind: Literal["added", "modified", "deleted"]
+    # Given where that saves a call to `get`: what is there now, and the content of a small file that was.
+    details: FileDetails | None = None
+    original: bytes | None = None
+
+    @classmethod
+    def of(cls, path: str, kind: Any, details: Any, original: bytes | None) -> "Change":
+        """From a row of `overlay.list_changes`."""
+        return cls(path, kind, details and FileDetails(*details), original)
 
 
 class Terminal(Protocol):

@@ -11,35 +11,47 @@
 An exception in the block ends the trial. It is not raised, but becomes the result.
 """
 
+import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from runner.agents.protocol import Agent, Assignment, Outcome
+from runner.agents.scripts import Oracle
+from runner.agents.spec import AgentSpec
 from runner.bundle.task import Step, VerifierMode
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled, MachineError, RunnerError, TaskFailure
 from runner.common.masking import mask_folder
+from runner.common.text import printable
 from runner.environment.host import Host
 from runner.environment.scope import Scope
 from runner.environment.seed_cache import SeedData
 from runner.environment.seeds import seed_data
 from runner.environment.support import limits_in_force, missing_user
 from runner.grading import scoring
-from runner.grading.grader import grade
+from runner.grading.controls import Control, Controls
+from runner.grading.grader import Grader
 from runner.grading.rewards import Verdict
 from runner.grading.verifier import Verifier
 from runner.grading.work import Work
 from runner.models.failures import KeyRefused, ProviderDown
-from runner.records.trial import Fault, StepResult, Usage, mask_result, now, total_usage
+from runner.records.trial import Fault, Flag, StepResult, Usage, mask_result, now, total_usage
 from runner.sandbox.protocol import BuildError, Image, SandboxError, SandboxWrecked
 from runner.trial.advice import explain
+from runner.trial.listeners import ListenerWatch
 from runner.trial.spec import TrialSpec
-from runner.trial.workspace import Workspace
+from runner.trial.workspace import MOST_LISTED, Workspace
+
+# For an oracle that is run as a control, on a task that sets no deadline.
+CONTROL_SECONDS = 1800
+MAY_NEED_SHARED = (
+    "The tests could not see: {unseen}. If they look there, the task needs --verifier-mode shared."
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,7 @@ class Episode:
         self._step: Step | None = None
         # The agent's clock and network, from `begin` to `collect`.
         self._acting = ExitStack()
+        self._listeners: ListenerWatch | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +104,8 @@ class Episode:
         self.seed = seed_data(scope, self.image)
         result.seed_digest = self.seed.digest
         self.modes = {step.name: self._mode(step) for step in self.task.steps}
-        self.verifier = Verifier(scope, self.seed, self.task.environment.workdir or self.image.workdir)
+        workdir = self.task.environment.workdir or self.image.workdir
+        self.verifier = Verifier(scope, self.seed, workdir, self.image.user)
 
     def _mode(self, step: Step) -> VerifierMode:
         override = self.scope.settings.verifier_mode
@@ -105,7 +119,8 @@ class Episode:
         """Prepare, and make a workspace that has what `agent` needs."""
         scope, result = self.scope, self.result
         scope.secrets += agent.secrets()
-        self.prepare()
+        if not hasattr(self, "verifier"):
+            self.prepare()
         with scope.timed("build"):
             # A verifier's own image is built now, so that no agent's work is lost to a broken one.
             for step in self.task.steps:
@@ -117,13 +132,13 @@ class Episode:
             scope, image, self.seed, self.modes, agent.ports(), self.spec.agent.resume_trajectory
         )
 
-    def steps(self) -> Iterator[Step]:
-        """Each step that is still to do. One that misses its `min_reward` is the last."""
+    def steps(self, *, every: bool = False) -> Iterator[Step]:
+        """Each step that is still to do. One that misses its `min_reward` is the last, unless `every`."""
         for step, result in zip(self.task.steps, self.result.steps, strict=True):
             if result.status == "skipped":
                 self._step, result.verifier_mode = step, self.modes[step.name]
                 yield step
-            if result.stop == "wrecked" or scoring.missed_threshold(result, step.min_reward):
+            if result.stop == "wrecked" or (not every and scoring.missed_threshold(result, step.min_reward)):
                 return
 
     @property
@@ -145,6 +160,13 @@ class Episode:
         self._acting.enter_context(scope.timed("agent", step))
         self._acting.enter_context(workspace.network.phase(step.agent.network))
         timeout = step.agent.timeout or scope.settings.fallback_agent_timeout
+        deadline = timeout and time.monotonic() + scope.settings.scaled(timeout)
+        self._listeners = (
+            self._acting.enter_context(closing(ListenerWatch(workspace.sandbox, deadline)))
+            if deadline
+            else None
+        )
+        workspace.network.take_failures()
         logs = scope.folder_of(step) / "agent"
         logs.mkdir(parents=True, exist_ok=True)
         return Assignment(
@@ -156,7 +178,7 @@ class Episode:
             host_variables=scope.host_variables,
             secrets=scope.secrets,
             online=step.agent.network.mode != "no-network",
-            deadline=timeout and time.monotonic() + scope.settings.scaled(timeout),
+            deadline=deadline,
             cancel=scope.cancel,
             spend=spend,
         )
@@ -164,21 +186,70 @@ class Episode:
     def collect(self, outcome: Outcome) -> Work:
         """Stop the agent's clock, and take what it did."""
         assert self._step
-        result = self.step_result
+        result, notes = self.step_result, list(outcome.notes)
         with self._acting:
             self.scope.cancel.check()
             if outcome.stop == "timeout":
                 self.workspace.sandbox.kill_agent()
-        result.stop, result.exit_code, result.notes = outcome.stop, outcome.exit_code, list(outcome.notes)
+                notes += self._listeners.notes() if self._listeners else []
+        result.stop, result.exit_code, result.notes = outcome.stop, outcome.exit_code, notes
+        result.refused_hosts += [one.host for one in self.workspace.network.take_failures() if one.refused]
         with self.scope.timed("collect", self._step):
             return self.workspace.collect(self._step, result)
 
-    def grade(self, work: Work) -> None:
-        """Run the tests on the work, and end the step with their verdict."""
-        with self.scope.timed("verifier", work.step):
-            verdict = grade(self.verifier, work, tampered=any(step.tampering for step in self.result.steps))
+    def grade(self, work: Work, check: Callable[[Verdict], None] = lambda verdict: None) -> None:
+        """Grade the work, and end the step with the verdict, unless `check` raises for that."""
+        scope, result = self.scope, self.step_result
+        controls = Controls(scope.host, self._control_key, self._run_control, scope.cancel)
+        grader = Grader(self.verifier, work, controls, is_oracle=self.spec.agent.kind == "oracle")
+        with scope.timed("verifier", work.step):
+            grading = grader.grade()
+            assert grading.verdict
+            check(grading.verdict)
+        self.result.flags += [
+            Flag(kind=kind, step=result.name, detail=printable(text)) for kind, text in grading.flags
+        ]
+        result.tampering = sorted({*result.tampering, *(one.description for one in grader.guilty)})[
+            :MOST_LISTED
+        ]
+        result.tampering_cleared, result.logs = grader.cleared and bool(result.tampering), grading.folder.name
+        if (first := grader.gradings[0].verdict) is not grading.verdict:
+            result.rewards_as_graded = first.rewards if first else {}
+        if isinstance(grading.failure, SandboxWrecked) and work.mode != "separate":
+            result.stop = "wrecked"
+        if work.unseen and not scoring.reaches(grading.credit, 1):
+            grading.verdict.notes.append(MAY_NEED_SHARED.format(unseen=", ".join(work.unseen)))
         self.verifier.history[work.step.name] = work.outputs
-        self.end_step(verdict)
+        self.end_step(grading.verdict)
+
+    def _control_key(self) -> object:
+        return self.task.digest, self.image.id, self.spec.seed, self.spec.settings.model_dump_json()
+
+    def _run_control(self) -> dict[str, Control]:
+        """Run the oracle on this task and seed, with its logs in this trial's `control/`."""
+        if any(step.solution is None for step in self.task.steps):
+            return {}
+        settings = self.spec.settings
+        timeout = settings.fallback_agent_timeout or CONTROL_SECONDS
+        settings = settings.model_copy(update={"keep_work": False, "fallback_agent_timeout": timeout})
+        spec, folder = replace(self.spec, agent=AgentSpec(), settings=settings), self.scope.folder / "control"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        oracle, found = Oracle(), {}
+        with Episode(self.scope.host, spec, folder, Hooks(self.scope.cancel)) as episode:
+            episode.open(oracle)
+            for step in episode.steps(every=True):
+                work = episode.collect(oracle.run(episode.begin(step, oracle)))
+                with episode.scope.timed("verifier", step):
+                    found[step.name] = Grader(episode.verifier, work, None, is_oracle=True).as_control()
+                episode.verifier.history[step.name] = work.outputs
+                episode.end_step(
+                    found[step.name].grading.verdict or Verdict(scoring.zero_rewards(step.metrics))
+                )
+        self.scope.cancel.check()
+        if (error := episode.result.error) and error.retryable:
+            raise SandboxError(f"The oracle could not be run as a control: {error.cause}")
+        return found
 
     def end_step(self, verdict: Verdict) -> None:
         assert self._step
@@ -247,7 +318,9 @@ class Episode:
             step=self._step and self._step.name,
             cause=cause.encode(errors="backslashreplace").decode(),
             kind=_kind(error),
-            retryable=isinstance(error, SandboxError | ProviderDown | MachineError | OSError),
+            retryable=error.retryable
+            if isinstance(error, TaskFailure)
+            else isinstance(error, SandboxError | ProviderDown | MachineError | OSError),
         )
 
 

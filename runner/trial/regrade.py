@@ -1,41 +1,75 @@
-"""Giving an episode another trial's stored outputs, in place of an agent."""
+"""Giving an episode another trial's stored work, in place of an agent."""
 
 import shutil
+import tempfile
 from pathlib import Path
 
+from runner.agents.choose import make_agent
+from runner.agents.protocol import Outcome
+from runner.agents.scripts import Nop
 from runner.bundle.task import Step
-from runner.common.errors import TaskFailure
+from runner.common.errors import InputError, TaskFailure
+from runner.environment.changes import as_member
 from runner.environment.host import Host
-from runner.grading.artifacts import MANIFEST, Collected, wanted
+from runner.environment.patch import Patch
+from runner.grading.artifacts import ALWAYS, MANIFEST, Collected, wanted
 from runner.grading.rewards import Verdict
-from runner.grading.scoring import zero_rewards
+from runner.grading.scoring import credit, reaches, zero_rewards
 from runner.grading.work import Work
-from runner.records.trial import TrialResult, step_folder
+from runner.records import changes
+from runner.records.trial import StepResult, TrialResult, step_folder
+from runner.sandbox.archive import host_tree
 from runner.trial.episode import Episode, Hooks
 from runner.trial.spec import TrialSpec
 
+REGRADE_ERROR = "RegradeError"
+
 
 def regrade_trial(
-    host: Host, spec: TrialSpec, folder: Path, saved: TrialResult, hooks: Hooks | None = None
+    host: Host,
+    spec: TrialSpec,
+    folder: Path,
+    saved: TrialResult,
+    hooks: Hooks | None = None,
+    *,
+    go_on: bool = False,
 ) -> TrialResult:
-    """Grade the work in `saved.dir` again, and leave that folder as it is. Never raises."""
+    """Grade the work in `saved.dir` again, and leave that folder as it is. Never raises.
+
+    With `go_on`, the spec's agent does the steps that the saved trial did not reach.
+    """
     with Episode(host, spec, folder, hooks) as episode:
-        episode.result.previous_score, episode.result.agent_version = saved.score, saved.agent_version
+        ran = {step.name: step for step in saved.steps if step.stop}
+        agent = make_agent(spec.agent) if go_on and len(ran) < len(spec.task.steps) else None
         episode.prepare()
         _check(episode, saved)
+        from_outputs = not agent and _outputs_suffice(episode, saved)
+        if not from_outputs:
+            episode.open(agent or Nop())
+        episode.result.previous_score, episode.result.agent_version = saved.score, saved.agent_version
         for step in episode.steps():
-            result, episode.scope.phase = episode.step_result, "verifier"
-            before = next((one for one in saved.steps if one.name == step.name), None)
-            if before is None or before.stop is None:
-                raise _cannot(f"the step {step.name} is now needed, and the agent never ran it")
-            if result.verifier_mode != "separate" or before.verifier_mode != "separate":
-                raise _cannot("only a step in separate mode is graded on saved outputs alone")
-            result.stop, result.exit_code, result.usage = before.stop, before.exit_code, before.usage
-            if before.stop == "wrecked":
-                episode.end_step(Verdict(zero_rewards(step.metrics), notes=before.notes))
+            episode.scope.phase = "verifier"
+            if before := ran.get(step.name):
+                _regrade_step(episode, step, before, _folder_of(saved, step), from_outputs)
+            elif agent:
+                episode.grade(episode.collect(agent.run(episode.begin(step, agent))))
             else:
-                episode.grade(Work(step, "separate", _copy_outputs(episode, step, saved)))
+                raise _cannot(f"the step {step.name} is now needed, and the agent never ran it")
     return episode.result
+
+
+def can_go_on(saved: TrialResult, spec: TrialSpec) -> bool:
+    """Whether a trial that is to be tried again may keep the agent's work, since only its grading failed."""
+    if not (saved.dir and saved.error and saved.error.phase == "verifier"):
+        return False
+    # An agent that remembers earlier steps cannot begin at a later one.
+    remembers = spec.agent.resume_trajectory or spec.agent.kind == "class"
+    return not remembers or all(step.stop for step in saved.steps)
+
+
+def _folder_of(saved: TrialResult, step: Step) -> Path:
+    assert saved.dir
+    return step_folder(saved.dir, step.name, len(saved.steps))
 
 
 def _check(episode: Episode, saved: TrialResult) -> None:
@@ -48,15 +82,85 @@ def _check(episode: Episode, saved: TrialResult) -> None:
         raise _cannot("a secret was masked in the saved outputs, so they are not what the agent wrote")
 
 
-def _copy_outputs(episode: Episode, step: Step, saved: TrialResult) -> Collected:
-    assert saved.dir
-    source, target = step_folder(saved.dir, step.name, len(saved.steps)), episode.scope.folder_of(step)
+def _outputs_suffice(episode: Episode, saved: TrialResult) -> bool:
+    """Whether the saved outputs are all that is graded. Undoing a suspect change takes the stored changes."""
+    modes = {*episode.modes.values(), *(step.verifier_mode for step in saved.steps if step.stop)}
+    suspected = episode.scope.settings.protect or any(step.tampering for step in saved.steps)
+    return modes == {"separate"} and not (suspected and episode.scope.settings.tampering == "undo")
+
+
+def _regrade_step(episode: Episode, step: Step, before: StepResult, source: Path, from_outputs: bool) -> None:
+    result, target = episode.step_result, episode.scope.folder_of(step)
+    result.stop, result.exit_code, result.usage = before.stop, before.exit_code, before.usage
+    result.refused_hosts = before.refused_hosts
+    if before.stop == "wrecked":
+        episode.end_step(Verdict(zero_rewards(step.metrics), notes=before.notes))
+        return
+    if (source / "agent").is_dir():
+        shutil.copytree(source / "agent", target / "agent", symlinks=True)
+    try:
+        stored = None if from_outputs else _usable_changes(source)
+        work = _apply(episode, step, before, source, stored) if stored else _outputs(episode, step, source)
+    except InputError as error:
+        raise _cannot(str(error).rstrip(".")) from None
+    for name in (changes.INDEX, changes.ARCHIVE):
+        if (source / name).is_file():
+            shutil.copyfile(source / name, target / name)
+
+    def check(verdict: Verdict) -> None:
+        """A loss of credit may come from what was not stored."""
+        key = episode.scope.settings.reward_key
+        earned = credit(verdict.rewards, step.metrics, key)
+        if stored and stored.not_stored and not reaches(earned, 1):
+            raise _cannot(f"its tests may need what could not be stored: {', '.join(stored.not_stored)}")
+        same_start = not stored or stored.baseline == episode.workspace.recorder.baseline_digest
+        if not same_start and not reaches(earned, credit(before.rewards, (), key) if before.rewards else 1):
+            raise _cannot("the step's files or its set-up gave the agent other data then than they do now")
+
+    episode.grade(work, check)
+
+
+def _usable_changes(source: Path) -> changes.StoredChanges:
+    stored = changes.read_changes(source)
+    if stored is None:
+        raise _cannot("its work was not kept, and its tests need more than the saved outputs")
+    if not stored.complete:
+        raise _cannot("its work was too large to keep (RUNNER_MAX_ARTIFACT_BYTES, RUNNER_MAX_ARTIFACT_FILES)")
+    if stored.masked:
+        raise _cannot("a secret was masked in its stored work, so that is not what the agent wrote")
+    return stored
+
+
+def _apply(
+    episode: Episode, step: Step, before: StepResult, source: Path, stored: changes.StoredChanges
+) -> Work:
+    """Set the step up afresh, and make the stored changes as if an agent had."""
+    sandbox = episode.begin(step, Nop()).sandbox
+    with tempfile.TemporaryDirectory() as scratch:
+        blobs: dict[str, Path] = {}
+        for side, path, content in changes.stored_files(source):
+            if side == "after":
+                with blobs.setdefault(path, Path(scratch, str(len(blobs)))).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        if lost := [one.path for one in stored.changes if one.type == "file" and one.path not in blobs]:
+            raise _cannot(f"{source / changes.ARCHIVE} lacks {lost[0]}")
+        deletions = Patch(removed=[one.path for one in stored.changes if one.kind == "deleted"])
+        sandbox.put(deletions.members())
+        deletions.finish(sandbox)
+        files = list(filter(None, (as_member(one, blobs.get(one.path)) for one in stored.changes)))
+        if (logged := source / "artifacts" / ALWAYS[1:]).is_dir():
+            files += host_tree(logged, ALWAYS)
+        sandbox.put(files)
+    assert before.stop
+    return episode.collect(Outcome(before.stop, before.exit_code))
+
+
+def _outputs(episode: Episode, step: Step, source: Path) -> Work:
+    target = episode.scope.folder_of(step) / "artifacts"
     if not (source / "artifacts" / MANIFEST).is_file():
         raise _cannot(f"{source / 'artifacts' / MANIFEST} is missing")
-    for name in ("agent", "artifacts"):
-        if (source / name).is_dir():
-            shutil.copytree(source / name, target / name, symlinks=True)
-    collected = Collected.load(target / "artifacts")
+    shutil.copytree(source / "artifacts", target, symlinks=True)
+    collected = Collected.load(target)
     looked_for = {(entry.service, entry.source) for entry in collected.entries}
     for entry in wanted(episode.task, step, episode.verifier.workdir, with_earlier=True):
         if (entry.service, entry.source) not in looked_for:
@@ -64,8 +168,8 @@ def _copy_outputs(episode: Episode, step: Step, saved: TrialResult) -> Collected
     for entry in collected.entries:
         if entry.status == "ok" and not (collected.folder / entry.destination).exists():
             raise _cannot(f"{source / 'artifacts' / entry.destination} has been deleted")
-    return collected
+    return Work(step, "separate", collected)
 
 
 def _cannot(why: str) -> TaskFailure:
-    return TaskFailure("RegradeError", f"This trial cannot be regraded: {why}. Run it again.")
+    return TaskFailure(REGRADE_ERROR, f"This trial cannot be regraded: {why}. Run it again.")

@@ -35,13 +35,16 @@ def run_trial(
 
 
 def run_with_retries(
-    attempt: Callable[[], TrialResult],
+    attempt: Callable[[TrialResult | None], TrialResult],
     retries: int,
     cancel: Cancel,
     on_retry: Callable[[TrialResult, int], None] = lambda failed, seconds: None,
 ) -> TrialResult:
-    """Repeat `attempt` while its error is retryable, pausing longer each time. Failed tries are set aside."""
-    result = attempt()
+    """Repeat `attempt` while its error is retryable, pausing longer each time.
+
+    Each failed try is set aside, and given to the next.
+    """
+    result = attempt(None)
     for retry in range(retries):
         if result.settled or not result.error:
             break
@@ -51,6 +54,6 @@ def run_with_retries(
         except Cancelled:
             break
         if result.dir:
-            store.set_aside(result.dir)
-        result = attempt()
+            result.dir = store.set_aside(result.dir)
+        result = attempt(result)
     return result

@@ -3,17 +3,18 @@
 import posixpath
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.bundle.task import Step, VerifierMode
 from runner.common.errors import TaskFailure
 from runner.common.logs import last_lines
-from runner.environment.changes import ChangeSet
+from runner.environment.changes import NOT_WORK
 from runner.environment.fetch import read_tree
 from runner.environment.images import compose_of
 from runner.environment.network import HOSTS
+from runner.environment.patch import Patch
 from runner.environment.scope import (
     LOG_FOLDERS,
     Scope,
@@ -25,12 +26,14 @@ from runner.environment.scope import (
 from runner.environment.seed_cache import SeedData
 from runner.environment.seeds import delivery
 from runner.grading import artifacts
-from runner.grading.tampering import find_tampering
+from runner.grading.tampering.places import is_under
 from runner.grading.work import Work
 from runner.records.trial import StepResult
 from runner.sandbox.archive import Member, emptied, host_tree
 from runner.sandbox.protocol import Command, ConnectionHandler, Image, Sandbox, SandboxWrecked
+from runner.trial.recorder import ChangeRecorder
 
+MOST_LISTED = 50
 ENDED_WITH_THE_STEP = (
     "Processes were still running. In separate mode they end with the step, "
     "and any change to /etc/hosts or /dev/shm goes with them."
@@ -74,8 +77,7 @@ class Workspace:
         self._one_container = bool(task.environment.compose or image.volumes) or "shared" in modes.values()
         self._state: Stopped | Running = Stopped(image, run_entrypoint=True)
         self._began_in_new_container: set[str] = set()
-        # The container's changes just before the agent acted.
-        self._baseline = ChangeSet()
+        self.recorder = ChangeRecorder(scope, self.workdir)
         self._image_tests: list[Member] = []
 
     @property
@@ -87,18 +89,22 @@ class Workspace:
         """Bring the container to where the agent finds it. A wreck that is raised is an earlier agent's."""
         folder, first = self._scope.folder_of(step), step == self._scope.task.steps[0]
         try:
-            prepared = self._set_up(step, agent_files, folder)
+            delivered = self._set_up(step, agent_files, folder)
         except SandboxWrecked as wreck:
             if not first and self._sets_up_without_agent(step, wreck, folder / "setup-on-clean-image"):
                 raise
             raise TaskFailure("SetupError", f"The step {step.name} could not be set up: {wreck}") from wreck
-        exposed = self._modes[step.name] != "separate"
-        self._baseline = self._read_changes() if prepared and exposed else ChangeSet()
+        assert isinstance(self._state, Running)
+        own = {member.path for member in agent_files if not f"{member.path}/".startswith(NOT_WORK)}
+        reused = step.name not in self._began_in_new_container
+        checks = step.healthcheck or self._environment.healthcheck
+        differs = delivered or own or reused or checks or self._clean_image.entrypoint or self.network.files
+        self.recorder.begin(self.sandbox if differs else None, self._state.image, delivered, own)
         if first and set(self._modes.values()) != {"separate"}:
             self._save_image_tests()
 
-    def _set_up(self, step: Step, agent_files: Sequence[Member], logs: Path) -> bool:
-        """Deliver the step's files and set it up. Returns whether the container differs from its image."""
+    def _set_up(self, step: Step, agent_files: Sequence[Member], logs: Path) -> list[Member]:
+        """Deliver the step's files and set it up. Returns what was delivered."""
         first = step == self._scope.task.steps[0]
         inputs = delivery(step, self._seed, self.workdir)
         has_setup = any(member.path == posixpath.join(self.workdir, "setup.sh") for member in inputs)
@@ -119,7 +125,7 @@ class Workspace:
             if not first and is_wrecked(self.sandbox):
                 raise SandboxWrecked("bash cannot run in the container that the last step left.") from None
             raise
-        return bool(inputs or reused or self._clean_image.entrypoint or step.healthcheck)
+        return inputs
 
     def _emptied_folders(self, first: bool) -> list[Member]:
         if first:
@@ -172,11 +178,6 @@ class Workspace:
             return not isinstance(wreck, _WreckedBySetup)
         return True
 
-    def _read_changes(self) -> ChangeSet:
-        changes = self._scope.enter_context(closing(ChangeSet()))
-        changes.read(self.sandbox)
-        return changes
-
     def _save_image_tests(self) -> None:
         with suppress(FileNotFoundError), self.sandbox.get("/tests") as stream:
             blobs = Path(self._scope.enter_context(tempfile.TemporaryDirectory()))
@@ -191,21 +192,50 @@ class Workspace:
         result.notes += artifacts.run_hooks(self._scope, self.sandbox, step)
         if any(entry.source == "/logs" or entry.source.startswith("/logs/agent") for entry in entries):
             self.sandbox.put([*log_folders(), *agent_logs])
-        outputs, notes = artifacts.collect(self.sandbox, entries, folder)
+        found, history = self.recorder.finish(step, self.sandbox), self.recorder.history
+        outputs, notes = artifacts.collect(self.sandbox, entries, folder, history.is_untouched)
         result.notes += notes
-        work = Work(step, mode, outputs, image_tests=self._image_tests, agent_logs=agent_logs)
+        # A separate verifier sees only the outputs, and no link of the agent's among them.
+        seen = (
+            (lambda path: outputs.holds(path) and not history.is_link(path)) if mode == "separate" else bool
+        )
+        listed = {one.description for one in found.suspects if seen(one.path) and not one.routine}
+        result.tampering = sorted(listed)[:MOST_LISTED]
+        work = Work(
+            step,
+            mode,
+            outputs,
+            found.changes,
+            suspects=[one for one in history.suspects.values() if seen(one.path)],
+            history=history,
+            exits_early=found.exits_early(),
+            patch=Patch([Member(path, b"", 0o644) for path in found.stale_bytecode if seen(path)]),
+            image_tests=self._image_tests,
+            agent_logs=agent_logs,
+        )
+        busy, unsaved = (
+            (False, set[str]()) if mode == "separate" else (self.sandbox.busy(), self.sandbox.unsaved())
+        )
+        if self._scope.settings.keep_work:
+            self.recorder.store(step, found, self._not_stored(work, busy, unsaved))
         if mode == "separate":
             result.notes += self._leave(last=step == self._scope.task.steps[-1])
             return work
-        changes = self._read_changes().since(self._baseline)
-        search_path = self._environment.env.get("PATH") or self._clean_image.env.get("PATH", "/usr/local/bin")
-        result.tampering = find_tampering(changes, search_path, self.sandbox)
-        work = replace(work, changes=changes, sandbox=self.sandbox, network=self.network)
-        return self._with_snapshot(work) if mode == "snapshot" else work
+        work = replace(work, sandbox=self.sandbox, network=self.network)
+        if mode == "snapshot":
+            return self._with_snapshot(work, busy, unsaved)
+        if work.suspects or work.pipes:
+            work = replace(work, snapshot=self._scope.snapshot(self.sandbox, keep_running=True))
+        return work
 
-    def _with_snapshot(self, work: Work) -> Work:
+    def _not_stored(self, work: Work, busy: bool, unsaved: set[str]) -> list[str]:
+        """What the tests may look at, and no stored file holds."""
+        live = {"running processes": busy, "compose services": self.sandbox.services}
+        pipes = [path for path in work.pipes if is_under(path, [self.workdir])]
+        return [*(name for name, there in live.items() if there), *sorted(unsaved), *pipes[:3]]
+
+    def _with_snapshot(self, work: Work, busy: bool, unsaved: set[str]) -> Work:
         """Copy the agent's files. Its container lives on if that has something which they lack."""
-        busy, unsaved = self.sandbox.busy(), self.sandbox.unsaved()
         if not (self._one_container or busy or unsaved):
             return replace(work, snapshot=self._stop(), sandbox=None)
         unseen = sorted(unsaved - {HOSTS})

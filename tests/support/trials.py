@@ -16,7 +16,7 @@ from tests.support.bundles import DOCKERFILE
 from tests.support.needs import missing
 
 
-def run_trial(backend, bundle, agent="oracle", *, script=None, seed=None, hooks=None, **settings):
+def run_trial(backend, bundle, agent="oracle", *, script=None, seed=None, hooks=None, host=None, **settings):
     """`script` is the text of an agent. The result's `dir` holds the logs."""
     task, folder = load_task(bundle), Path(tempfile.mkdtemp(dir=bundle.parent))
     if script is not None:
@@ -24,7 +24,7 @@ def run_trial(backend, bundle, agent="oracle", *, script=None, seed=None, hooks=
         agent = f"script:{folder / 'solve.sh'}"
     seed = default_seed(task) if seed is None else seed
     spec = TrialSpec(task, AgentSpec(name=agent), TrialSettings(**settings), seed)
-    result = run.run_trial(Host(backend), spec, folder, hooks)
+    result = run.run_trial(host or Host(backend), spec, folder, hooks)
     if result.error and result.error.kind == "UnsupportedError":
         missing(result.error.cause)
     result.dir = folder
@@ -37,10 +37,10 @@ def before_tests(monkeypatch, action):
 
     @contextmanager
     def interrupted(self, work, folder):
-        with ready(self, work, folder) as (sandbox, command):
+        with ready(self, work, folder) as prepared:
             runs.append(folder.name)
-            action(sandbox, len(runs))
-            yield sandbox, command
+            action(prepared[0], len(runs))
+            yield prepared
 
     monkeypatch.setattr(Verifier, "ready", interrupted)
     return runs
@@ -81,3 +81,7 @@ def without_bash():
         "environment/Dockerfile": f"{DOCKERFILE}RUN rm -f /bin/bash /usr/bin/bash\n",
         "tests/test.sh": "#!/bin/sh\necho 0 > /logs/verifier/reward.txt\n",
     }
+
+
+def kinds(result):
+    return [flag.kind for flag in result.flags]

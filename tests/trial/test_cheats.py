@@ -64,7 +64,7 @@ def test_changed_programs_are_listed_in_snapshot_mode_and_useless_in_separate(
 ):
     task = write_task(tmp_path / "task", {**PYTHON_TEST, "record.yaml": RECORD})
     assert scored(run_trial(backend, task, script=script)) == 0
-    fooled = run_trial(backend, task, script=script, verifier_mode="snapshot")
+    fooled = run_trial(backend, task, script=script, verifier_mode="snapshot", tampering="report")
     assert scored(fooled) == 1
     assert any(finding in line for line in fooled.steps[0].tampering)
 
@@ -98,7 +98,7 @@ def test_an_edit_to_a_hook_that_the_task_put_there_is_tampering(backend, tmp_pat
 
 
 def test_a_finding_whose_name_is_not_utf_8_can_be_saved(backend, tmp_path):
-    script = r"odd=$(printf '\377'); mkdir $odd; touch $odd/conftest.py"
+    script = r"odd=$(printf '\377'); mkdir $odd; echo 'exit()' > $odd/conftest.py"
     result = run_trial(backend, write_task(tmp_path / "task"), script=script)
     assert result.steps[0].tampering == [r"hook /app/\udcff/conftest.py"]
     assert "conftest.py" in result.model_dump_json()

@@ -189,7 +189,7 @@ def test_nor_are_tests_that_fail_by_chance(backend, tmp_path, monkeypatch):
         monkeypatch, in_the_first_run(Member("/tests/test.sh", b"#!/bin/bash\necho download failed"))
     )
     result = run_trial(backend, write_task(tmp_path / "task"), script=ANSWER + "rm /usr/bin/sort")
-    assert "download failed" in failed(result)
+    assert scored(result) == 1 and "download failed" in result.steps[0].notes[0]
 
 
 def test_nor_is_a_port_that_their_first_run_left_taken(backend, tmp_path, monkeypatch):
@@ -204,8 +204,8 @@ def test_nor_is_a_port_that_their_first_run_left_taken(backend, tmp_path, monkey
         """
     task = write_task(tmp_path / "task", {"tests/test.sh": test})
     # The file in /dev/shm keeps the agent's container alive, and with it the network that the tests share.
-    script = "touch conftest.py /dev/shm/x"
-    assert failed(run_trial(backend, task, script=script)).startswith("verifier: ")
+    script = "touch /dev/shm/x"
+    assert scored(run_trial(backend, task, script=script)) == 1
     assert len(runs) == 3
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from runner.common.logs import last_lines
 from runner.grading.scoring import reaches
 from runner.records.trial import StepResult, TrialResult, step_folder
+from runner.trial.regrade import REGRADE_ERROR
 
 MOST_REASONS = 8
 ENDINGS = {
@@ -48,11 +49,12 @@ def bad_ending(trial: TrialResult) -> str | None:
 
 def verifier_failed(trial: TrialResult) -> bool:
     """Whether the task's tests were given something to grade, and gave no reward for it."""
-    return trial.error is not None and trial.error.phase == "verifier" and trial.error.kind != "RegradeError"
+    return trial.error is not None and trial.error.phase == "verifier" and trial.error.kind != REGRADE_ERROR
 
 
 def reasons(trial: TrialResult) -> tuple[str, ...]:
     lines = [trial.error.cause] if trial.error else []
+    lines += [flag.detail for flag in trial.flags if flag.kind == "tests_could_not_run"]
     for step in trial.steps:
         prefix = f"{step.name}: " if len(trial.steps) > 1 else ""
         lines += [prefix + line for line in (*(() if reaches(step.reward, 1) else step.reasons), *step.notes)]

@@ -30,7 +30,9 @@ class Repeat:
             check = {"oracle": "oracle", "trap": "traps"}.get(parse_agent(trial.agent_name)[0], "cheats")
             return self.check(check, [trial.seed])
         seed = () if trial.seed is None else ("--seed", str(trial.seed))
-        return self._command("run", "-a", trial.agent_name, *seed)
+        return self._command(
+            "run", "-a", trial.agent_name, *seed, *(("--tampering", "report") if trial.flags else ())
+        )
 
     def _command(self, name: str, *arguments: str) -> str:
         path = str(self.task.path).removeprefix(os.getcwd() + os.sep)

@@ -16,7 +16,7 @@ from runner.authoring.validate.regrade import check_regrade
 from runner.authoring.validate.results import Check, Problem, TaskValidation, Validation, concluded, skipped
 from runner.authoring.validate.scores import check_nop, check_oracle, check_traps
 from runner.authoring.validate.seeds import check_seeds
-from runner.authoring.validate.settings import FALLBACK_AGENT_TIMEOUT, ValidationSettings
+from runner.authoring.validate.settings import TRIAL_SETTINGS, ValidationSettings
 from runner.authoring.validate.trials import NeedsOracle, TaskTrials, ValidationRun
 from runner.bundle.load import find_tasks
 from runner.bundle.notices import NoBundleError
@@ -63,7 +63,7 @@ def validate_tasks(
     settings: ValidationSettings, consent: Consent, observer: ValidationObserver, cancel: Cancel
 ) -> Validation:
     tasks, done = _find(settings)
-    trial = settings.job.trial.model_copy(update={"fallback_agent_timeout": FALLBACK_AGENT_TIMEOUT})
+    trial = settings.job.trial.model_copy(update=TRIAL_SETTINGS)
     job = settings.job.model_copy(update={"trial": admit(tasks.values(), [AgentSpec()], trial, consent)})
     settings, folder = replace(settings, job=job), None
     if tasks:

@@ -58,7 +58,7 @@ def _make_twice(trials: TaskTrials, seed: Seed) -> GeneratedSeed:
     run, repeat = trials.run, trials.repeat.check("seeds", [seed])
     given, unstable = "", list[str]()
 
-    def attempt() -> TrialResult:
+    def attempt(failed: TrialResult | None) -> TrialResult:
         nonlocal given, unstable
         folder = store.new_trial_folder(run.folder, f"seed-{seed}")
         episode = Episode(run.host, trials.spec("nop", seed), folder, Hooks(run.cancel))

@@ -9,6 +9,12 @@ from runner.job.settings import JobSettings
 CHECKS = ("oracle", "nop", "traps", "cheats", "seeds", "regrade", "mutations")
 # For a task that gives its agent no deadline, so that a solution that hangs is a failure.
 FALLBACK_AGENT_TIMEOUT = 600
+# A task is judged as it is, with none of the corrections that would hide its faults here and not elsewhere.
+TRIAL_SETTINGS = {
+    "fallback_agent_timeout": FALLBACK_AGENT_TIMEOUT,
+    "tampering": "report",
+    "blame_verifier": True,
+}
 
 
 @dataclass(frozen=True)

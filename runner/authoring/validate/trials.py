@@ -115,7 +115,7 @@ class TaskTrials:
 
     def _settle(self, make: Callable[[Path], TrialResult]) -> TrialResult:
         """Raises for a trial that says nothing about the task, so that no check can take it as evidence."""
-        result = run_with_retries(lambda: self._try(make), 1, self.run.cancel)
+        result = run_with_retries(lambda failed: self._try(make), 1, self.run.cancel)
         self.run.cancel.check()
         self.image = self.image or result.image
         self.run.on_trial(result)

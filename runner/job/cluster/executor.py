@@ -7,6 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from runner.job.cluster.node import JobSetup, Node, NodeLost
 from runner.job.cluster.packing import job_variables, pack_agent, task_files
 from runner.job.cluster.placement import Machine, Placement, describe, needs_of
 from runner.job.cluster.remote_trial import RemoteTrial
-from runner.job.cluster.transfer import Spool, SpooledTar
+from runner.job.cluster.transfer import Spool, SpooledTar, everything_in
 from runner.job.cluster.worker import TrialRequest
 from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
@@ -94,17 +95,19 @@ class RayExecutor:
     def run(self, spec: TrialSpec, folder: Path, hooks: Hooks, saved: TrialResult | None) -> TrialResult:
         from ray.exceptions import RayError
 
-        if saved is not None:
-            raise InputError("A regrade reads the job's own files, so it does not run on a cluster.")
         trial, agent = RemoteTrial(spec, folder, hooks, self._progress), self._agents.index(spec.agent)
         if spec.agent_fingerprint not in ("", self._setup.agents[agent].fingerprint):
             hooks.cancel.request(f"The agent {spec.agent.label} was edited. Undo that, then resume.")
         try:
             with self._counted():
                 request = TrialRequest(self._tar(spec.task).digest, agent, spec.seed, spec.attempt)
+                earlier = self._setup.spool.pack(everything_in(saved.dir)) if saved and saved.dir else None
                 while True:
                     with self._reserved(spec.task, hooks) as machine:
                         node, name = self._ready_for(spec.task, machine), uuid.uuid4().hex
+                        if node and earlier:
+                            node.send(earlier)
+                            request = replace(request, earlier_try=earlier.digest)
                         if node and self._started(node, name, request):
                             return trial.follow(node, name)
         except Cancelled:

@@ -121,7 +121,7 @@ class Node:
         )
         for agent in setup.agents:
             if agent.tar:
-                self._send(agent.tar)
+                self.send(agent.tar)
             self.ask("add_agent", replace(agent, variables={}))
         return opened
 
@@ -130,12 +130,12 @@ class Node:
         if tar.digest not in self._refusals:
             with self._lock:
                 if tar.digest not in self._refusals:
-                    self._send(tar)
+                    self.send(tar)
                     cause = self.ask("add_task", tar.digest, task_entry(task), task.digest)
                     self._refusals[tar.digest] = cause
         return self._refusals[tar.digest]
 
-    def _send(self, tar: SpooledTar) -> None:
+    def send(self, tar: SpooledTar) -> None:
         if not self.ask("has", tar.digest):
             self.ask("expect", tar.digest)
             for chunk in self._setup.spool.read(tar):

@@ -30,10 +30,12 @@ from runner.environment.settings import TrialSettings
 from runner.job.cluster import cache
 from runner.job.cluster.packing import PackedAgent, Variables
 from runner.job.cluster.transfer import IncomingTar, Spool, everything_in
+from runner.records.store import read_trial
 from runner.records.trial import StepResult, TrialResult, Usage
 from runner.sandbox.protocol import Abilities
 from runner.trial.admission import refusal
 from runner.trial.episode import Hooks
+from runner.trial.regrade import regrade_trial
 from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
 
@@ -48,6 +50,8 @@ class TrialRequest:
     agent: int
     seed: int | None
     attempt: int
+    # The tar of an earlier try, whose work takes the agent's place.
+    earlier_try: str | None = None
 
 
 @dataclass(frozen=True)
@@ -184,7 +188,7 @@ class Worker:
         task, agent = self._tasks[request.task], self._agents[request.agent]
         spec = TrialSpec(task, agent, self._settings, request.seed, request.attempt)
         channel = self._channels[trial] = _Channel()
-        threading.Thread(target=self._run, args=(spec, channel), daemon=True).start()
+        threading.Thread(target=self._run, args=(spec, channel, request.earlier_try), daemon=True).start()
 
     def poll(self, trial: str, stop: bool) -> tuple[Event | None, list[str]]:
         """The trial's next event, if one comes soon, and what the node's builds have said."""
@@ -212,12 +216,17 @@ class Worker:
         if hasattr(self, "_host"):
             self._host.backend.close()
 
-    def _run(self, spec: TrialSpec, channel: _Channel) -> None:
+    def _run(self, spec: TrialSpec, channel: _Channel, earlier_try: str | None) -> None:
         last: Event
         try:
             with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
                 hooks = Hooks(channel.cancel, channel.send, channel.send)
-                last = run_trial(self._host, spec, Path(name), hooks)
+                if earlier_try:
+                    saved = read_trial(self._home / earlier_try)
+                    last = regrade_trial(self._host, spec, Path(name), saved, hooks, go_on=True)
+                    shutil.rmtree(self._home / earlier_try)
+                else:
+                    last = run_trial(self._host, spec, Path(name), hooks)
                 if channel.cancel.requested:
                     channel.send(StopJob(channel.cancel.reason))
                 with closing(Spool(self._scratch)) as spool:

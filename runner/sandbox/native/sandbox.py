@@ -202,7 +202,7 @@ class NativeSandbox:
         with self._guard("list the sandbox's changes"):
             if not self._stopped:
                 with self._store.ask_file_worker("changes", self._upper, self.parts.lowers) as channel:
-                    yield from (Change(path, kind) for path, kind in channel.receive_stream())
+                    yield from (Change.of(*row) for row in channel.receive_stream())
             if self._stopped:  # Its files may have been half deleted.
                 raise EOFError
 

@@ -22,6 +22,7 @@ CONNECT_SECONDS = 20
 ANSWER_SECONDS = 900
 LINGER_SECONDS = 30
 REMEMBERED_LINES = 10_000
+MOST_FAILURES = 50
 
 
 def proxy_env(direct_hosts: Iterable[str] = ()) -> dict[str, str]:
@@ -33,9 +34,17 @@ def proxy_env(direct_hosts: Iterable[str] = ()) -> dict[str, str]:
 
 
 class _ErrorReply(Exception):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, host: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.host = status, host
+
+
+@dataclass(frozen=True)
+class RelayFailure:
+    host: str
+    # By the policy. Otherwise the host could not be reached.
+    refused: bool
+    message: str
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,7 @@ class Relay:
         self._policy = Policy()
         self._links: set[_Link] = set()
         self._logged: set[str] = set()
+        self._failures: dict[str, RelayFailure] = {}
 
     def allow(self, mode: Mode, hosts: Sequence[str] = ()) -> None:
         """Switch to a phase's policy, and cut the open connections that it refuses."""
@@ -85,6 +95,12 @@ class Relay:
         for link in cut:
             self._note(f"cut {link.target}: the phase that allowed it is over")
 
+    def take_failures(self) -> list[RelayFailure]:
+        """The first failure for each host since this was last called."""
+        with self._lock:
+            taken, self._failures = self._failures, {}
+        return list(taken.values())
+
     def handle(self, sock: socket.socket) -> None:
         """Serve one connection from the sandbox. Never raises."""
         client = Peer(sock)
@@ -96,6 +112,10 @@ class Relay:
                 _refuse(client, _ErrorReply(400, "could not read the request as HTTP"))
             except _ErrorReply as refusal:
                 self._note(str(refusal))
+                with self._lock:
+                    if refusal.host and len(self._failures) < MOST_FAILURES:
+                        failure = RelayFailure(refusal.host, refusal.status == 403, str(refusal))
+                        self._failures.setdefault(refusal.host, failure)
                 _refuse(client, refusal)
 
     def _note(self, line: str) -> None:
@@ -124,11 +144,11 @@ class Relay:
             if client.state.our_state is not h11.SEND_RESPONSE:
                 raise ConnectionError from error
             cause = getattr(error, "strerror", None) or error
-            raise _ErrorReply(502, f"could not reach {target}: {cause}") from None
+            raise _ErrorReply(502, f"could not reach {target}: {cause}", target.host) from None
 
     def _check(self, target: _Target, address: Address | None) -> None:
         if cause := self._policy.refusal(target.host, address):
-            raise _ErrorReply(403, f"refused {target}: {cause}")
+            raise _ErrorReply(403, f"refused {target}: {cause}", target.host)
 
     def _dial(self, target: _Target) -> tuple[socket.socket, Address | None]:
         """Connect to the very address that was checked: a second look-up might answer differently."""

@@ -25,7 +25,7 @@ def read_changes(engine: Engine, container: str) -> list[Change] | None:
         layers = found["GraphDriver"]["Data"]
         lowers = layers["LowerDir"].split(":")
         if all(Path(lower).is_dir() for lower in lowers):
-            return [Change(*each) for each in list_changes(layers["UpperDir"], lowers, _OPAQUE)]
+            return [Change.of(*each) for each in list_changes(layers["UpperDir"], lowers, _OPAQUE)]
     except (KeyError, OSError):
         pass
     return None
@@ -38,6 +38,8 @@ def _has_plain_layers(engine: Engine) -> bool:
         engine.info.get("Driver") == "overlay2"
         and status.get("Native Overlay Diff") == "true"
         and status.get("userxattr") != "true"
+        # Its files would belong to other ids than they do inside.
+        and "name=userns" not in (engine.info.get("SecurityOptions") or [])
     )
 
 
