@@ -136,7 +136,7 @@ def test_one_bad_task_does_not_stop_a_suite(tmp_path):
 
 
 def test_an_oracle_that_hangs_with_no_deadline_fails(native, tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "FALLBACK_AGENT_TIMEOUT", 0.5)
+    monkeypatch.setitem(run.TRIAL_SETTINGS, "fallback_agent_timeout", 0.5)
     task = write_task(tmp_path / "task", {"solution/solve.sh": "sleep 600\n"})
     (problem,) = api.validate(task, only="oracle", jobs_dir=tmp_path / "jobs").tasks[0].checks[0].problems
     assert problem.message == "The oracle ran out of time and scores 0, not 1.0."

@@ -239,5 +239,5 @@ def test_what_cannot_be_regraded_is_an_error(tmp_path, before, after, cause):
     assert trial["score"] is None and cause in trial["error"]["cause"]
 
 
-def test_regrade_needs_separate_mode(tmp_path):
-    assert "separate mode" in runner("regrade", new_job(tmp_path), expect=2).stderr
+def test_a_plain_bundle_is_regraded_too(tmp_path):
+    assert "0 scores changed" in runner("regrade", new_job(tmp_path), expect=0).stdout

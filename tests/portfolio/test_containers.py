@@ -116,3 +116,8 @@ def test_an_agent_sees_no_seed_or_grader_and_day_two_only_in_step_two(native, tm
         "\n/history/",
     ):
         assert secret not in first + second
+
+
+def test_the_flagship_scores_one(native, tmp_path):
+    (trial,) = run("native", tmp_path, TASKS / FLAGSHIP)
+    assert (trial["score"], trial["flags"], set(trial["metrics"].values())) == (1, [], {1})
