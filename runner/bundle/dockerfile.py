@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from runner.bundle import dockerfile_words as words
+from runner.bundle.dockerfile_health import health_config
 from runner.common.errors import InputError
 from runner.common.files import read_text
 
@@ -86,6 +88,18 @@ class Instruction:
     def is_program(self) -> bool:
         """Whether `script` is a lone heredoc with a `#!` line, and so is run as a file."""
         return bool(self.heredocs) and self.script.startswith("#!")
+
+    @property
+    def healthcheck(self) -> dict[str, Any]:
+        """What a HEALTHCHECK puts in the image's configuration. It expands no variable."""
+        kind, command = [*self.text.split(None, 1), ""][:2]
+        if kind.upper() == "NONE" and not command:
+            return {"Test": ["NONE"]}
+        listed = _json_list(command)
+        if kind.upper() != "CMD" or not command or listed == ():
+            raise ValueError("write HEALTHCHECK CMD COMMAND, or HEALTHCHECK NONE")
+        test = ["CMD", *listed] if listed else ["CMD-SHELL", command]
+        return health_config(test, {name: value.strip("\"'") for name, value in self.flags})
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,14 @@ class ImageUnavailable(BuildError):
     reference = ""
 
 
+class RegistryBusy(SandboxError):
+    """A registry kept answering 429 or 5xx, or breaking off. The image may well be there later."""
+
+    @classmethod
+    def of(cls, image: str, answer: str) -> "RegistryBusy":
+        return cls(f"The registry of {image} is busy or failing: {answer.rstrip('.')}. Try again later.")
+
+
 class BadReplacement(InputError):
     """An entry of `BackendOptions.replace_images` does not name an image."""
 
@@ -123,6 +131,19 @@ class ImageSource:
     hidden: tuple[str, ...] = ()
     build_args: tuple[tuple[str, str], ...] = ()
     timeout: float = 600
+    # The stage to build. The default is the last.
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class HealthProbe:
+    """An image's HEALTHCHECK, with Docker's defaults. Times are in seconds."""
+
+    argv: tuple[str, ...]
+    interval: float = 30
+    timeout: float = 30
+    start_period: float = 0
+    retries: int = 3
 
 
 @dataclass(frozen=True)
@@ -135,6 +156,9 @@ class Image:
     volumes: tuple[str, ...] = ()
     # Each base image that was swapped, and what took its place.
     replaced: Mapping[str, str] = field(default_factory=dict)
+    # Its CMD, which only a compose service runs.
+    command: tuple[str, ...] = ()
+    health: HealthProbe | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from runner.common.errors import InputError
 from runner.sandbox.image.references import parse_reference
 from runner.sandbox.image.stand_in import NAME, covers, folder
-from runner.sandbox.protocol import BadReplacement, BuildError, ImageUnavailable, Progress
+from runner.sandbox.protocol import BadReplacement, BuildError, ImageUnavailable, Progress, RegistryBusy
 
 # After a failed pull, the stand-in serves for this long before the registry is asked again.
 RETRY_SECONDS = 3600
@@ -32,7 +32,7 @@ def choose_base(
 ) -> tuple[Base, dict[str, str]]:
     """The local store's image, else the registry's, else the stand-in; and what goes in `Image.replaced`.
 
-    `pull` raises BuildError if the image cannot be had. Call this for cached builds too.
+    `pull` raises BuildError if the image cannot be had, or RegistryBusy. Call this for cached builds too.
     """
     wanted = _replacement(reference, replace_images)
     base, failure = None, None
@@ -77,10 +77,13 @@ def _try_pull(reference: str, pull: Callable[[str], Base]) -> tuple[Base | None,
         return pull(reference), None
     except CorruptImage:
         raise
-    except BuildError as error:
+    except (BuildError, RegistryBusy) as error:
+        # A proxy that blocks registries often answers 5xx, so the stand-in serves then too.
         if covers(reference):
             folder().mkdir(parents=True, exist_ok=True)
             failed.touch()
+        elif isinstance(error, RegistryBusy):
+            raise
         failure = BuildError(f"pulling it failed: {error}")
         failure.__cause__ = error
         return None, failure

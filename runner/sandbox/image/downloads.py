@@ -7,7 +7,7 @@ import re
 import ssl
 import time
 from collections.abc import Callable, Mapping
-from typing import IO
+from typing import IO, TypeVar
 
 import httpx
 
@@ -16,7 +16,11 @@ from runner.sandbox.image.host_settings import ca_bundle
 # The seconds before each further try.
 PAUSES = (0.25, 1.0, 4.0)
 _DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1"))
-_PASSING = (408, 429, 500, 502, 503, 504)
+# A server that asks for a longer wait than this is not waited for.
+_LONGEST_WAIT = 60
+_BROKEN_OFF = (httpx.ReadError, httpx.ReadTimeout, httpx.RemoteProtocolError)
+
+Result = TypeVar("Result")
 
 
 class DownloadError(Exception):
@@ -25,6 +29,20 @@ class DownloadError(Exception):
         self.status = response.status_code if response else None
         self.headers = response.headers if response else httpx.Headers()
         self.answered_by = str(response.url) if response else ""
+        # The server is busy or broke off, so the same request may work later.
+        self.transient = self.status in (408, 429, *range(500, 600))
+        self.unreachable = False
+
+    @classmethod
+    def of(cls, url: str, error: Exception) -> "DownloadError":
+        failure = cls(url, str(error).rstrip(".") or type(error).__name__)
+        failure.transient = isinstance(error, _BROKEN_OFF)
+        failure.unreachable = isinstance(error, httpx.ConnectError)
+        return failure
+
+    @classmethod
+    def refusal(cls, url: str, response: httpx.Response) -> "DownloadError":
+        return cls(url, f"HTTP {response.status_code} {response.reason_phrase}", response)
 
 
 def shown(url: str) -> str:
@@ -62,32 +80,42 @@ def download(
     headers: Mapping[str, str] | None = None,
 ) -> None:
     """Fill `file`, and rewind it. `received` gets the bytes so far, often, and may raise to give up."""
-    for tries, pause in enumerate((*PAUSES, None), 1):
+
+    def attempt() -> None:
         file.seek(0)
         file.truncate()
-        received(0)
+        sent = {"Accept-Encoding": "identity", **(headers or {})}
         try:
-            with client.stream(
-                "GET", url, headers={"Accept-Encoding": "identity", **(headers or {})}
-            ) as response:
-                if response.is_success:
-                    for chunk in response.iter_bytes():
-                        file.write(chunk)
-                        received(file.tell())
-                    file.seek(0)
-                    return
-                failure = DownloadError(
-                    url, f"HTTP {response.status_code} {response.reason_phrase}", response
-                )
-                passing = response.status_code in _PASSING
+            with client.stream("GET", url, headers=sent) as response:
+                if not response.is_success:
+                    raise DownloadError.refusal(url, response)
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+                    received(file.tell())
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            failure = DownloadError(url, str(error).rstrip(".") or type(error).__name__)
-            passing = isinstance(error, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError)
+            raise DownloadError.of(url, error) from None
+        file.seek(0)
+
+    retrying(attempt, lambda: received(0))
+
+
+def retrying(attempt: Callable[[], Result], check: Callable[[], object]) -> Result:
+    """Call `attempt` again after each transient DownloadError. `check` may raise to give up."""
+    for tries, pause in enumerate(PAUSES, 1):
+        check()
+        try:
+            return attempt()
+        except DownloadError as error:
+            asked = error.headers.get("Retry-After", "")
+            wait = max(pause, float(asked) if asked.isdecimal() else 0)
             # With no way to the server at all, more than one quick try would only delay the message.
-            passing |= isinstance(error, httpx.ConnectError) and tries == 1
-        if pause is None or not passing:
-            raise failure
-        time.sleep(pause)
+            if not (error.transient or (error.unreachable and tries == 1)) or wait > _LONGEST_WAIT:
+                raise
+        end = time.monotonic() + wait
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
+            check()
+    return attempt()
 
 
 def digest_of(file: IO[bytes]) -> str:

@@ -3,6 +3,7 @@
 Nothing is built here. A back end walks the result, and runs each line or writes it out for its engine.
 """
 
+import csv
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -29,12 +30,40 @@ class StageScope:
     shell: tuple[str, ...] = DEFAULT_SHELL
     # ONBUILD lines, which run at the start of a stage that is built on this one.
     triggers: tuple[str, ...] = ()
+    # The ARGs that no later ENV has replaced.
     arguments: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def variables(self) -> dict[str, str]:
-        """What `$NAME` and a RUN see. ENV wins over ARG, whichever came first."""
-        return {**self.arguments, **self.env}
+        """What `$NAME` and a RUN see. As in BuildKit, the later of an ENV and an ARG wins."""
+        return {**self.env, **self.arguments}
+
+
+@dataclass(frozen=True)
+class CacheMount:
+    """A `RUN --mount=type=cache`."""
+
+    # It may be relative to the working directory.
+    target: str
+    owner: tuple[int, int]
+    mode: int
+
+
+def mount_options(value: str) -> dict[str, str]:
+    """The fields of a `--mount`, with their names and the type in lower case."""
+    fields = (each.partition("=") for each in next(csv.reader([value]), []))
+    options = {name.lower(): text for name, _, text in fields}
+    return {**options, "type": options.get("type", "bind").lower()}
+
+
+def _cache_mount(options: Mapping[str, str]) -> CacheMount:
+    target = options.get("target") or options.get("dst") or options.get("destination")
+    if not target:
+        raise ValueError("a cache mount needs a folder. Add target=FOLDER")
+    uid, gid, mode = options.get("uid", "0"), options.get("gid", "0"), options.get("mode", "755")
+    if not (uid.isdecimal() and gid.isdecimal() and re.fullmatch("0*[0-7]{1,4}", mode)):
+        raise ValueError("a cache mount takes numbers, such as uid=1000,gid=1000,mode=0755")
+    return CacheMount(target, (int(uid), int(gid)), int(mode, 8))
 
 
 @dataclass(frozen=True)
@@ -70,6 +99,15 @@ class ResolvedLine(Generic[Base]):
             for each in self.instruction.heredocs
         ]
 
+    def is_cache(self, flag: str, value: str) -> bool:
+        """Whether this flag of a RUN is a cache mount."""
+        return flag == "mount" and mount_options(self.expand(value))["type"] == "cache"
+
+    @property
+    def caches(self) -> list[CacheMount]:
+        mounts = [value for name, value in self.instruction.flags if self.is_cache(name, value)]
+        return [_cache_mount(mount_options(self.expand(value))) for value in mounts]
+
     @property
     def interpreter(self) -> list[str]:
         """The program, and its argument, in the `#!` line of a RUN for which `is_program` holds."""
@@ -77,7 +115,7 @@ class ResolvedLine(Generic[Base]):
 
     @property
     def argv(self) -> tuple[str, ...]:
-        """The command of any other RUN."""
+        """The command of any other RUN, or of a CMD or an ENTRYPOINT."""
         listed = self.instruction.json
         return (*self.before.shell, self.instruction.script) if listed is None else listed
 
@@ -101,8 +139,6 @@ class StageResolver(Generic[Base]):
     find_base: Callable[[str, ResolvedLine[Base]], tuple[Base, StageScope]]
     # Surrounds the work on each instruction, to add its place to an error. Bad syntax is a ValueError.
     locate_errors: Callable[[Instruction], AbstractContextManager[object]]
-    # Whether a stage has its parent's ARGs. In Docker's classic builder it does not.
-    inherits_arguments: bool = True
     # Whether ONBUILD lines are put among a stage's own. A Docker engine runs them by itself.
     inlines_triggers: bool = True
     # Whether the builder has `RUN --mount=from=NAME`, so that what it names is needed.
@@ -128,6 +164,11 @@ class StageResolver(Generic[Base]):
             raise BuildError(f"{self.dockerfile.path} has no stage named {target}.")
         return self._stage(names.index(target.lower()) if target else len(names) - 1)
 
+    @property
+    def needed(self) -> list[ResolvedStage[Base]]:
+        """The stages that `resolve` found a need for."""
+        return [self._resolved[index] for index in sorted(self._resolved)]
+
     def _stage(self, index: int) -> ResolvedStage[Base]:
         if index not in self._resolved:
             stage, outer = self.dockerfile.stages[index], StageScope(arguments=self._globals)
@@ -136,7 +177,7 @@ class StageResolver(Generic[Base]):
                 parent, scope = self._named(start.expand(stage.base), start, index)
                 triggers = scope.triggers if self.inlines_triggers else ()
                 instructions = [*(self._trigger(text, stage.start) for text in triggers), *stage.instructions]
-            scope = replace(scope, triggers=(), arguments=scope.arguments if self.inherits_arguments else {})
+            scope = replace(scope, triggers=())
             lines = []
             for instruction in instructions:
                 with self.locate_errors(instruction):
@@ -165,7 +206,8 @@ class StageResolver(Generic[Base]):
                 scope = declare_arguments(instruction, scope, self.build_args, self._globals)
             case "ENV":
                 values = {line.expand(name): line.expand(value or "") for name, value in instruction.pairs}
-                scope = replace(scope, env={**scope.env, **values})
+                arguments = {name: value for name, value in scope.arguments.items() if name not in values}
+                scope = replace(scope, env={**scope.env, **values}, arguments=arguments)
             case "SHELL":
                 scope = replace(scope, shell=tuple(instruction.words))
             case "ONBUILD":

@@ -93,6 +93,11 @@ def test_a_platform_is_built_on_a_base_of_that_platform_or_refused(docker, build
     assert built("linux/s390x", *store.load(tmp_path / "foreign.tar")) == "s390x"
 
 
+def test_a_later_argument_beats_a_variable(docker, builder, tmp_path):
+    dockerfile = f"FROM {TINY}\nENV A=env\nARG A=arg\nARG B=$A\nENV C=$A\nRUN echo $A $B $C > /seen # FRESH"
+    assert output(docker, build(docker, tmp_path, dockerfile), "cat /seen; echo $A") == "arg arg arg\nenv\n"
+
+
 def test_stages_modes_and_hidden_files(docker, builder, tmp_path):
     dockerfile = f"""\
         FROM no-such-image AS unused

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from runner.sandbox.protocol import BuildError
+from runner.sandbox.protocol import BuildError, HealthProbe
 from tests.support.bundles import write_files
 from tests.support.images import build, output, tar, tree
 
@@ -143,6 +143,39 @@ CASES = {
             "program": "644 0:0 42",
         },
     ),
+    "the later of ARG and ENV": (
+        """
+        ENV A=env B=env KEPT=env
+        ARG A=arg B=arg KEPT
+        ENV B=again COPIED=$A
+        ARG DERIVED=$A-$B
+        FROM first
+        WORKDIR /out/$A
+        COPY a.txt $A.txt
+        RUN echo $A $B $KEPT $COPIED $DERIVED > seen
+        """,
+        {"arg/": FOLDER, "arg/arg.txt": "644 0:0 a", "arg/seen": "644 0:0 arg again env arg arg-again"},
+    ),
+    "cache mounts": (
+        """
+        WORKDIR /out
+        ARG PLACE=/var/cache/deep/down
+        RUN --mount=type=cache,target=$PLACE --mount=dst=near,type=cache ls -d near $PLACE > found
+        RUN --mount=type=cache,target=/kept,sharing=locked echo 1 > /kept/file
+        RUN --mount=type=cache,target=/kept,sharing=locked cat /kept/file > again
+        """,
+        {"found": "644 0:0 /var/cache/deep/down\nnear", "again": "644 0:0 1"},
+    ),
+    "an unused stage": (
+        """
+        FROM BASE AS unused
+        RUN --mount=type=ssh --security=insecure false
+        ADD git@example.com:a/b.git /
+        FROM first
+        COPY a.txt /out/
+        """,
+        {"a.txt": "644 0:0 a"},
+    ),
     "shells and deletions": (
         """
         COPY dir /out
@@ -221,6 +254,51 @@ def test_variables_and_settings(backend, context):
     assert (image.workdir, image.user, image.volumes) == ("/given", "root:root", ("/data",))
     assert image.entrypoint == ("/bin/sh", "-c", 'exec "$@"')
     assert output(backend, image, "cat seen; echo $C [$GIVEN]") == "outer given variable []\ntwo words []\n"
+
+
+def test_an_argument_that_beats_a_variable_stays_out_of_the_image(backend, context):
+    image = build(
+        backend, context, "FROM BASE\nENV A=env\nARG A\nRUN echo $A > /a", build_args=(("A", "it's $x"),)
+    )
+    assert output(backend, image, "cat /a; echo $A") == "it's $x\nenv\n"
+
+
+def test_an_archive_from_windows_is_unpacked(backend, context):
+    """Git Bash gives its user the id 197609, which a native sandbox does not have."""
+    owner = {"uid": 197609, "gid": 197121}
+    packed = tar({"p": {**owner, "type": b"5", "mode": 0o755}, "p/q": owner, "p/half": {"gid": 197121}})
+    dockerfile = """
+        FROM BASE
+        ADD windows.tar /out/added/
+        COPY windows.tar /
+        RUN tar -C /out -xf /windows.tar && python3 -m tarfile -e /windows.tar /out/python
+        """
+    found = tree(backend, build(backend, context, dockerfile, {"windows.tar": packed}))
+    assert {"p/q", "p/half", "added/p/q", "python/p/q"} <= set(found)
+
+
+def test_the_command_and_the_health_check_of_each_stage(backend, context):
+    dockerfile = """
+        FROM BASE AS first
+        CMD serve $PORT
+        HEALTHCHECK --interval=1m30s --timeout=500ms --start-period=2s --retries=5 CMD test -e "$READY"
+        FROM first AS inherits
+        SHELL ["/bin/bash", "-c"]
+        FROM first AS replaces
+        ENTRYPOINT ["env"]
+        healthcheck --interval=0s --start-period=1s cmd ["true", "a b"]
+        FROM first
+        CMD ["own"]
+        ENTRYPOINT ["env"]
+        HEALTHCHECK NONE
+        """
+    inherits, replaces, last = (
+        build(backend, context, dockerfile, target=target) for target in ("inherits", "replaces", None)
+    )
+    assert inherits.command == ("/bin/sh", "-c", "serve $PORT")
+    assert inherits.health == HealthProbe(("/bin/bash", "-c", 'test -e "$READY"'), 90, 0.5, 2, 5)
+    assert (replaces.command, replaces.health) == ((), HealthProbe(("true", "a b"), 30, 30, 1, 3))
+    assert (last.command, last.health) == (("own",), None)
 
 
 def test_building_on_a_built_image(backend, context):

@@ -47,8 +47,8 @@ def test_a_stage_starts_with_its_parents_arguments_and_triggers():
     stage, _ = resolve(STAGES)
     assert stage.scope.variables == {"PATH": "/bin", "OWN": "own", "TRIGGERED": "own"}
     assert stage.scope.triggers == ()
-    classic, _ = resolve(STAGES, inherits_arguments=False, inlines_triggers=False)
-    assert classic.scope.variables == {"PATH": "/bin"}
+    for_an_engine, _ = resolve(STAGES, inlines_triggers=False)
+    assert for_an_engine.scope.variables == {"PATH": "/bin", "OWN": "own"}
 
 
 def test_each_line_sees_what_was_set_before_it():

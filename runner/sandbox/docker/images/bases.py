@@ -2,11 +2,13 @@
 
 import json
 import posixpath
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from docker import auth
 from docker.errors import DockerException
@@ -18,11 +20,16 @@ from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image import stand_in
 from runner.sandbox.image.bases import CorruptImage, choose_base
 from runner.sandbox.image.debian.recipe import Boot
-from runner.sandbox.image.references import IMAGE_ID, parse_reference
-from runner.sandbox.protocol import BuildError, BuildTimeout, Image, Progress, SandboxError
+from runner.sandbox.image.health import health_probe
+from runner.sandbox.image.references import IMAGE_ID, architecture_in, parse_reference
+from runner.sandbox.protocol import BuildError, BuildTimeout, Image, Progress, RegistryBusy, SandboxError
 
 STAND_IN_REPOSITORY = "runner-stand-in"
 _DAMAGE = ("verification failed", "digest mismatch", "unexpected commit digest", "digest did not match")
+# How Docker, containerd and Podman word a registry's 429 or 5xx. They pass on no status.
+_BUSY = re.compile(r"(?i:too ?many ?requests)|HTTP (429|5\d\d)\b|\s(429|5\d\d) \(?[A-Z]")
+# The first engine that can describe one platform of an image that has several.
+_PLATFORM_API = (1, 49)
 
 
 @dataclass(frozen=True)
@@ -37,11 +44,43 @@ class EngineImage:
     has_triggers: bool
 
 
-def find_image(engine: Engine, name: str) -> EngineImage | None:
-    found = engine.find(f"/images/{name}/json", f"describe the image {name}")
+def api_version(engine: Engine) -> tuple[int, ...]:
+    return tuple(map(int, engine.version["ApiVersion"].split(".")))
+
+
+def _inspect(engine: Engine, name: str, platform: str) -> dict[str, Any] | None:
+    """Describe an image. In containerd's store a name holds several platforms, and this picks one."""
+
+    def ask(**query: object) -> dict[str, Any] | None:
+        path = f"/images/{name}/json" + (f"?{urlencode(query)}" if query else "")
+        return engine.find(path, f"describe the image {name}")  # type: ignore[no-any-return]
+
+    found = ask()
+    # Only containerd's store gives a descriptor.
+    if not found or not found.get("Descriptor") or api_version(engine) < _PLATFORM_API:
+        return found
+    if platform:
+        variant = platform.lower().removeprefix("linux/").partition("/")[2]
+        wanted = {"os": "linux", "architecture": architecture_in(platform), "variant": variant}
+    elif found.get("Architecture"):
+        return found
+    else:  # The description is blank when nothing is there for the engine's own platform.
+        listed = (ask(manifests=1) or {}).get("Manifests") or []
+        stored = [each for each in listed if each["Kind"] == "image" and each["Available"]]
+        if not stored:
+            return None
+        wanted = stored[0]["ImageData"]["Platform"]
+    chosen = ask(platform=json.dumps(wanted))
+    # The id of one platform is not one that a container can be made from.
+    return chosen and {**chosen, "Id": found["Id"]}
+
+
+def find_image(engine: Engine, name: str, platform: str = "") -> EngineImage | None:
+    found = _inspect(engine, name, platform)
     if found is None:
         return None
     config = found.get("Config") or {}
+    shell = tuple(config.get("Shell") or ())
     image = Image(
         found["Id"],
         env=dict(entry.partition("=")[::2] for entry in config.get("Env") or []),
@@ -49,11 +88,12 @@ def find_image(engine: Engine, name: str) -> EngineImage | None:
         user=config.get("User") or "",
         entrypoint=tuple(config.get("Entrypoint") or ()),
         volumes=tuple(config.get("Volumes") or ()),
+        command=tuple(config.get("Cmd") or ()),
+        health=health_probe(config.get("Healthcheck"), shell),
     )
     if name == image.id:
         # BuildKit would take an id after FROM for a name, and try to pull it.
         name = (found.get("RepoTags") or found.get("RepoDigests") or [name])[0]
-    shell = tuple(config.get("Shell") or ())
     return EngineImage(name, image, found.get("Architecture") or "", shell, bool(config.get("OnBuild")))
 
 
@@ -88,55 +128,76 @@ def import_rootfs(
     return status
 
 
+def _pull_failure(name: str, error: str) -> Exception:
+    if any(words in error.lower() for words in _DAMAGE):
+        return CorruptImage(f"{name} is damaged: {error}")
+    return RegistryBusy.of(name, error) if _BUSY.search(error) else BuildError(error)
+
+
 class Bases:
     def __init__(self, resources: EngineResources, replace_images: Mapping[str, str], boot: Boot) -> None:
         self._resources, self._engine = resources, resources.engine
         self._replace_images, self._boot = replace_images, boot
 
-    def choose(self, reference: str, progress: Progress, seconds: float) -> EngineImage:
+    def choose(self, reference: str, progress: Progress, seconds: float, platform: str = "") -> EngineImage:
         if IMAGE_ID.fullmatch(reference):
             # An id is no name, so no registry can have it.
-            if found := find_image(self._engine, reference):
+            if found := find_image(self._engine, reference, platform):
                 return found
             raise BuildError(f"The image {reference} is no longer in the Docker engine. Build it again.")
         base, replaced = choose_base(
             reference,
             self._replace_images,
             progress,
-            local=lambda name: find_image(self._engine, str(parse_reference(name))),
-            pull=lambda name: self._pull(name, progress, seconds),
+            local=lambda name: find_image(self._engine, str(parse_reference(name)), platform),
+            pull=lambda name: self._pull(name, platform, progress, seconds),
             stand_in=lambda: self._stand_in(progress),
         )
         return replace(base, image=replace(base.image, replaced=replaced))
 
-    def _pull(self, name: str, progress: Progress, seconds: float) -> EngineImage:
-        reference, doing = parse_reference(name), f"pull {name}"
+    def _pull(self, name: str, platform: str, progress: Progress, seconds: float) -> EngineImage:
+        from runner.sandbox.image.downloads import PAUSES
+
         progress(f"Pulling {name}")
+        deadline = time.monotonic() + seconds
+        for pause in (*PAUSES, None):
+            try:
+                self._pull_once(name, platform, progress, deadline)
+                break
+            except TimeoutError:
+                raise BuildTimeout(f"it took over {seconds:g} s.") from None
+            except RegistryBusy:
+                if pause is None:
+                    raise
+                time.sleep(pause)
+                self._resources.check_open()
+        stored = str(parse_reference(name))
+        # An image with one platform is pulled whichever was asked for. The caller names that mismatch.
+        return find_image(self._engine, stored, platform) or self.require(stored)
+
+    def _pull_once(self, name: str, platform: str, progress: Progress, deadline: float) -> None:
+        reference, doing = parse_reference(name), f"pull {name}"
         params = {
             "fromImage": f"{reference.registry}/{reference.repository}",
             "tag": reference.digest or reference.tag,
+            **({"platform": platform} if platform else {}),
         }
         try:
             credentials = auth.get_config_header(self._engine.client, reference.registry)
             headers = {"X-Registry-Auth": credentials} if credentials else {}
-            deadline = time.monotonic() + seconds
             for message in self._engine.feed(
                 "/images/create", doing, deadline, params=params, headers=headers
             ):
                 if error := failure_in(message, doing):
-                    damaged = any(words in error.lower() for words in _DAMAGE)
-                    raise (CorruptImage(f"{name} is damaged: {error}") if damaged else BuildError(error))
+                    raise _pull_failure(name, error)
                 if message.get("status") == "Pull complete":
                     progress(f"Pulled layer {message.get('id')} of {name}")
-        except TimeoutError:
-            raise BuildTimeout(f"it took over {seconds:g} s.") from None
         except DockerException as error:
             raise BuildError(f"Docker's stored credentials cannot be read: {error}") from None
         except Refused as error:
             if FULL_DISK in error.reason.lower():
                 raise
-            raise BuildError(error.reason) from None
-        return self.require(str(reference))
+            raise _pull_failure(name, error.reason) from None
 
     def _stand_in(self, progress: Progress) -> EngineImage:
         recipe = stand_in.recipe()

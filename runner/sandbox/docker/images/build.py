@@ -17,7 +17,7 @@ from runner.common.masking import mask
 from runner.sandbox.docker.engine.client import FULL_DISK, Engine, Refused
 from runner.sandbox.docker.engine.programs import engine_variables, plugin, run_program
 from runner.sandbox.docker.images import run_wrapper
-from runner.sandbox.docker.images.bases import Bases, failure_in, find_image
+from runner.sandbox.docker.images.bases import Bases, api_version, failure_in, find_image
 from runner.sandbox.docker.images.build_context import write_context
 from runner.sandbox.docker.images.rewrite import TASK_FILES, Rewriter, RewrittenBuild
 from runner.sandbox.docker.ownership.resources import EngineResources
@@ -71,9 +71,9 @@ class Builder:
         plan = Rewriter(
             dockerfile,
             self._engine.version.get("Arch", ""),
-            lambda reference: self._bases.choose(reference, progress, source.timeout),
+            lambda name, platform: self._bases.choose(name, progress, source.timeout, platform),
             classic=classic,
-        ).rewrite(dict(source.build_args), target)
+        ).rewrite(dict(source.build_args), target or source.target)
         files = context_files(source)
         build = _Build(source, dockerfile, plan, files, f"{REPOSITORY}:{_key(plan, files)}", progress)
         if not (built := find_image(self._engine, build.tag)):
@@ -171,8 +171,7 @@ def has_buildkit(engine: Engine) -> bool:
     wish = os.environ.get("DOCKER_BUILDKIT", "")
     if wish == "0" or engine.is_podman or not shutil.which("docker"):
         return False
-    version = tuple(map(int, engine.version["ApiVersion"].split(".")))
-    return wish == "1" or (version >= _BUILDKIT_API and plugin("buildx") is not None)
+    return wish == "1" or (api_version(engine) >= _BUILDKIT_API and plugin("buildx") is not None)
 
 
 def _key(plan: RewrittenBuild, files: list[ContextFile]) -> str:

@@ -1,12 +1,14 @@
 """The Dockerfile that the engine is given in place of the task's.
 
 Its bases are the ones we chose, and stages that the result does not need are left out. For the classic
-builder, what only BuildKit knows (heredocs, --chmod, the newer forms of ${...}) is put in older terms.
+builder, what only BuildKit does (heredocs, --chmod, cache mounts, the newer forms of ${...}, an ARG that
+outlives its stage or beats an ENV) is put in older terms.
 """
 
 import json
 import posixpath
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +17,7 @@ from runner.bundle.dockerfile import Dockerfile, Instruction
 from runner.sandbox.docker.images.bases import EngineImage
 from runner.sandbox.docker.images.run_wrapper import RunWrapper
 from runner.sandbox.docker.ownership.owner import BUILT
+from runner.sandbox.image.health import health_probe
 from runner.sandbox.image.references import architecture_in
 from runner.sandbox.image.stages import (
     DEFAULT_SHELL,
@@ -31,6 +34,8 @@ TASK_FILES = "task-files"
 SCRATCH = "scratch"
 _NEWER_FORM = re.compile(r"\$\{\w+(?:[-+?#%/]|:\?)")
 _URL = re.compile(r"https?://|git@")
+# Runs a command with the folder $0 made for it. As BuildKit leaves no mount point, an empty one is removed.
+_WITH_FOLDER = '[ -e "$0" ] && exec "$@"; mkdir -p -- "$0"; "$@" || exit; rmdir -- "$0" 2>/dev/null; true'
 
 # A base of None is `scratch`.
 Line = ResolvedLine[EngineImage | None]
@@ -70,14 +75,14 @@ class Rewriter:
         self,
         dockerfile: Dockerfile,
         architecture: str,
-        choose_base: Callable[[str], EngineImage],
+        choose_base: Callable[[str, str], EngineImage],
         *,
         classic: bool,
     ) -> None:
         self._file, self._architecture, self._choose_base = dockerfile, architecture, choose_base
         self._classic = classic
         self._plan = RewrittenBuild()
-        self._images: dict[str, EngineImage] = {}
+        self._images: dict[tuple[str, str], EngineImage] = {}
         # For each stage that is in the plan, the image at the bottom of it, as it is written after FROM.
         self._roots: dict[int, str] = {}
 
@@ -88,7 +93,6 @@ class Rewriter:
             self._architecture,
             self._find_base,
             self._locate_errors,
-            inherits_arguments=not self._classic,
             inlines_triggers=False,
             mounts_stages=not self._classic,
         )
@@ -102,13 +106,14 @@ class Rewriter:
         except ValueError as error:
             raise BuildError(f"{self._file.path}:{instruction.line}: {error}.") from None
 
-    def _find_base(self, name: str, _: Line) -> tuple[EngineImage | None, StageScope]:
+    def _find_base(self, name: str, line: Line) -> tuple[EngineImage | None, StageScope]:
         if name == SCRATCH:
             return None, StageScope()
-        if name not in self._images:
-            self._images[name] = self._choose_base(name)
-            self._plan.bases.append(self._images[name])
-        base = self._images[name]
+        wanted = name, line.platform
+        if wanted not in self._images:
+            self._images[wanted] = self._choose_base(*wanted)
+            self._plan.bases.append(self._images[wanted])
+        base = self._images[wanted]
         return base, StageScope(base.image.env, base.shell or DEFAULT_SHELL)
 
     def _name(self, stage: ResolvedStage[EngineImage | None] | EngineImage | None) -> str:
@@ -124,6 +129,9 @@ class Rewriter:
                 with self._locate_errors(start):
                     root = parent = self._on_platform(stage.start, stage.parent)
             steps = [EngineStep(start, f"FROM {parent} AS {name}"), EngineStep(start, f"LABEL {BUILT}=1")]
+            if self._classic and isinstance(stage.parent, ResolvedStage):
+                inherited = stage.parent.scope.arguments.items()
+                steps += [EngineStep(start, f"ARG {key}={self._quote(value)}") for key, value in inherited]
             for line in stage.lines:
                 with self._locate_errors(line.instruction):
                     steps += self._rewrite(line, root)
@@ -160,14 +168,22 @@ class Rewriter:
                 )
                 for name in names
             ]
-        if keyword == "ENV" and _NEWER_FORM.search(text):
+        expands_here = _NEWER_FORM.search(text) or ("$" in text and self._overrides(line))
+        if keyword == "ENV" and expands_here:
             values = {name: self._quote(line.expand(value or "")) for name, value in instruction.pairs}
             text = " ".join(["ENV", *(f"{name}={value}" for name, value in values.items())])
-        elif keyword in ("WORKDIR", "USER") and _NEWER_FORM.search(text):
+        elif keyword in ("WORKDIR", "USER") and expands_here:
             text = f"{keyword} {self._quote(line.expand(instruction.text))}"
+        elif keyword == "VOLUME" and expands_here:
+            return [self._copy_step(instruction, keyword, {}, list(map(line.expand, instruction.words)))]
         elif keyword == "HEALTHCHECK" and self._classic:
-            text = re.sub(r" --start-interval=\S+", "", text, count=1)
+            text = _classic_healthcheck(instruction)
         return [EngineStep(instruction, text)]
+
+    def _overrides(self, line: Line) -> dict[str, str]:
+        """The ARGs that beat an earlier ENV, where the engine would let the ENV win."""
+        scope = line.before
+        return {name: value for name, value in scope.arguments.items() if self._classic and name in scope.env}
 
     def _run(self, line: Line, root: str) -> EngineStep:
         instruction, flags = line.instruction, []
@@ -175,19 +191,27 @@ class Rewriter:
             if not self._classic:
                 resolved = MOUNT_SOURCE.sub(lambda found: self._name(line.sources[found[0]]), value)
                 flags.append(f"--{name}={resolved}")
-            # A cache only saves time.
-            elif "type=cache" not in value.split(",") and (name, value) != ("network", "default"):
+            elif not line.is_cache(name, value) and (name, value) != ("network", "default"):
                 raise _needs_buildkit(f"--{name}={value}")
         text = " ".join(["RUN", *flags])
         if instruction.json is not None and root == SCRATCH:
             # There may be no shell to apply the host's settings.
             return EngineStep(instruction, f"{text} {instruction.text}")
+        argv = line.argv
         if instruction.is_program:
             save = 'printf %s "$0" >/dev/shm/heredoc && exec "$@" /dev/shm/heredoc'
-            return EngineStep(
-                instruction, text, ("/bin/sh", "-c", save, instruction.script, *line.interpreter)
+            argv = ("/bin/sh", "-c", save, instruction.script, *line.interpreter)
+        if overrides := self._overrides(line):
+            argv = (
+                "/bin/sh",
+                "-c",
+                f'export {shlex.join(map("=".join, overrides.items()))}; exec "$@"',
+                "sh",
+                *argv,
             )
-        return EngineStep(instruction, text, line.argv)
+        for cache in line.caches if self._classic else ():
+            argv = ("/bin/sh", "-c", _WITH_FOLDER, cache.target, *argv)
+        return EngineStep(instruction, text, argv)
 
     def _copy(self, line: Line, root: str) -> EngineStep:
         instruction = line.instruction
@@ -200,6 +224,8 @@ class Rewriter:
                 instruction, "\n".join([str(replace(instruction, flags=tuple(flags.items()))), *bodies])
             )
         flags.pop("link", None)
+        if "chown" in flags and self._overrides(line):
+            flags["chown"] = line.expand(flags["chown"])
         if unknown := set(flags).difference(("from", "chown", "chmod")):
             raise _needs_buildkit(f"--{min(unknown)}")
         mode = _octal(line.expand(flags.pop("chmod"))) if "chmod" in flags else None
@@ -257,6 +283,15 @@ class Rewriter:
 
     def _escaped(self, found: re.Match[str]) -> str:
         return self._file.escape + found[0]
+
+
+def _classic_healthcheck(instruction: Instruction) -> str:
+    """The line with its defaults spelt out, where the classic builder would take the parent image's."""
+    if (probe := health_probe(instruction.healthcheck, ())) is None:
+        return "HEALTHCHECK NONE"
+    times = {"interval": probe.interval, "timeout": probe.timeout, "start-period": probe.start_period}
+    flags = [f"--{name}={seconds:f}s" for name, seconds in times.items() if seconds]
+    return " ".join(["HEALTHCHECK", *flags, f"--retries={probe.retries}", instruction.text])
 
 
 def _octal(mode: str) -> int:

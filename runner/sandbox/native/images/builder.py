@@ -34,9 +34,6 @@ class NativeBuilder:
         self._built: dict[int, StoredImage] = {}
 
     def build(self) -> StoredImage:
-        for step in self.dockerfile.instructions:
-            with self._locate_errors(step):
-                _refuse_unsupported(step)
         resolver = StageResolver(
             self.dockerfile,
             dict(self.source.build_args),
@@ -44,7 +41,12 @@ class NativeBuilder:
             self._find_base,
             self._locate_errors,
         )
-        return self._image(resolver.resolve())
+        target = resolver.resolve(self.source.target)
+        for stage in resolver.needed:
+            for line in stage.lines:
+                with self._locate_errors(line.instruction):
+                    _refuse_unsupported(line)
+        return self._image(target)
 
     @functools.cached_property
     def _context(self) -> BuildContext:
@@ -75,6 +77,8 @@ class NativeBuilder:
             with self._locate_errors(stage.start.instruction):
                 _check_platform(stage.start.platform)
             image = self._image(stage.parent)
+            if any(line.instruction.keyword == "ENTRYPOINT" for line in stage.lines):
+                image = replace(image, command=())  # The parent's was meant for another entrypoint.
             for line in stage.lines:
                 with self._locate_errors(line.instruction):
                     image = _in_scope(self._apply(line, image), line.after)
@@ -83,7 +87,6 @@ class NativeBuilder:
 
     def _apply(self, line: Line, image: StoredImage) -> StoredImage:
         step = line.instruction
-        _refuse_unsupported(step)  # It may be one of a base's ONBUILD lines.
         match step.keyword:
             case "RUN":
                 command = step.json or [*image.shell, step.script]
@@ -105,11 +108,14 @@ class NativeBuilder:
             case "USER":
                 return replace(image, user=line.expand(step.text))
             case "ENTRYPOINT":
-                in_shell = step.json is None and step.text
-                return replace(image, entrypoint=(*image.shell, step.text) if in_shell else tuple(step.words))
+                return replace(image, entrypoint=line.argv if step.text else ())
+            case "CMD":
+                return replace(image, command=line.argv if step.text else ())
+            case "HEALTHCHECK":
+                return replace(image, healthcheck=step.healthcheck)
             case "VOLUME":
                 return replace(image, volumes=tuple(sorted({*image.volumes, *map(line.expand, step.words)})))
-        # The rest change the scope, or only describe the image. A sandbox has its own command, not CMD's.
+        # The rest change the scope, or only describe the image.
         return image
 
     def _copy(self, line: Line, image: StoredImage) -> StoredImage:
@@ -156,10 +162,10 @@ def _check_platform(platform: str) -> None:
         )
 
 
-def _refuse_unsupported(step: Instruction) -> None:
+def _refuse_unsupported(line: Line) -> None:
+    step = line.instruction
     for name, value in step.flags:
-        # A cache mount only saves time, so the command does the same without it.
-        mounts = name == "mount" and "type=cache" not in value.split(",")
+        mounts = name == "mount" and not line.is_cache(name, value)
         if mounts or (name, value) == ("security", "insecure"):
             raise BuildNeedsDocker(f"the native back end does not support --{name}={value}. Remove it.")
         if name == "network" and value not in ("default", "host", "none"):

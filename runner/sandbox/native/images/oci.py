@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import IO, Annotated, TypeVar
 
 import zstandard
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from runner.common.errors import RunnerError
 from runner.sandbox.image.bases import CorruptImage
@@ -51,6 +51,14 @@ class Manifest(BaseModel):
     layers: list[Descriptor] | None = None
 
 
+class HealthConfig(BaseModel):
+    Test: list[str] | None = None
+    Interval: NonNegativeInt | None = None
+    Timeout: NonNegativeInt | None = None
+    StartPeriod: NonNegativeInt | None = None
+    Retries: NonNegativeInt | None = None
+
+
 class RunConfig(BaseModel):
     Env: list[str] | None = None
     WorkingDir: str | None = None
@@ -59,6 +67,8 @@ class RunConfig(BaseModel):
     Entrypoint: list[str] | None = None
     Volumes: dict[str, object] | None = None
     OnBuild: list[str] | None = None
+    Cmd: list[str] | None = None
+    Healthcheck: HealthConfig | None = None
 
 
 class RootFs(BaseModel):
@@ -90,6 +100,8 @@ class ImageConfig(ImagePlatform):
             entrypoint=tuple(settings.Entrypoint or ()),
             volumes=tuple(sorted(settings.Volumes or ())),
             triggers=tuple(settings.OnBuild or ()),
+            command=tuple(settings.Cmd or ()),
+            healthcheck=(settings.Healthcheck or HealthConfig()).model_dump(exclude_none=True),
         )
 
 

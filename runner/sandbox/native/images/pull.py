@@ -14,7 +14,7 @@ from runner.sandbox.native.images import oci
 from runner.sandbox.native.images.registry import Registry
 from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.native.images.store import StoredImage, layer_name
-from runner.sandbox.protocol import BuildError
+from runner.sandbox.protocol import BuildError, RegistryBusy
 
 _AT_ONCE = 3
 _SECONDS_BETWEEN_REPORTS = 3
@@ -29,8 +29,10 @@ def pull_image(session: BuildSession, name: str) -> StoredImage:
         try:
             image = _pull(session, reference)
         except DownloadError as error:
+            if error.transient:
+                raise RegistryBusy.of(name, str(error)) from None
             login = f"Check its name; if it is private, run `docker login {reference.registry}`."
-            advice = {401: login, 403: login, 404: "Check its name and its tag.", 429: "Try again later."}
+            advice = {401: login, 403: login, 404: "Check its name and its tag."}
             raise BuildError(f"{error} {advice.get(error.status or 0, '')}".strip()) from None
         session.store.tag(image, "pulled", name)
         return image

@@ -10,7 +10,7 @@ from typing import IO
 import httpx
 
 from runner.sandbox.image.bases import CorruptImage
-from runner.sandbox.image.downloads import DownloadError, digest_of, download, shown
+from runner.sandbox.image.downloads import DownloadError, digest_of, download, retrying, shown
 from runner.sandbox.image.references import HUB, Reference, architecture
 from runner.sandbox.native.images.credentials import IDENTITY_TOKEN, credentials
 from runner.sandbox.native.images.oci import DOCUMENT_BYTES, Descriptor, Manifest, parse
@@ -105,7 +105,7 @@ class Registry:
         }
         if scheme.lower() != "bearer" or "realm" not in challenge:
             raise refusal
-        return f"Bearer {self._token(challenge, login)}"
+        return f"Bearer {retrying(lambda: self._token(challenge, login), self._check)}"
 
     def _token(self, challenge: dict[str, str], login: tuple[str, str] | None) -> str:
         realm = challenge["realm"]
@@ -127,8 +127,10 @@ class Registry:
             else:
                 response = self._client.get(httpx.URL(realm).copy_merge_params(query), auth=login)
             if not response.is_success:
-                raise DownloadError(realm, f"HTTP {response.status_code} {response.reason_phrase}", response)
+                raise DownloadError.refusal(realm, response)
             answer = response.json()
             return str(answer.get("token") or answer["access_token"])
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, AttributeError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise DownloadError.of(realm, error) from None
+        except (ValueError, KeyError, AttributeError) as error:
             raise BuildError(f"{shown(realm)} gave no token ({type(error).__name__}).") from None

@@ -1,15 +1,19 @@
 """Running a RUN line in a sandbox."""
 
+import functools
+import posixpath
 import time
 from collections.abc import Sequence
 
 from runner.common.masking import mask
 from runner.common.text import printable
+from runner.sandbox.archive import Member
 from runner.sandbox.image.host_settings import build_settings
-from runner.sandbox.image.stages import ResolvedLine
+from runner.sandbox.image.stages import CacheMount, ResolvedLine
 from runner.sandbox.native.images.session import BuildSession
+from runner.sandbox.native.images.sources import resolve, stat_path
 from runner.sandbox.native.images.store import StoredImage
-from runner.sandbox.protocol import BuildError, Command, Progress
+from runner.sandbox.protocol import BuildError, Command, Progress, Sandbox
 
 _PROGRAM = "/etc/runner-heredoc"
 
@@ -52,6 +56,7 @@ def run(session: BuildSession, image: StoredImage, line: ResolvedLine[StoredImag
         argv = [*line.interpreter, _PROGRAM]
     output = OutputTail(session.progress, host.secrets)
     with session.sandbox(image, "none" if step.flag("network") == "none" else "host", files) as sandbox:
+        made = [path for cache in line.caches for path in _make_target(sandbox, image.workdir, cache)]
         ended = sandbox.run(
             Command(
                 argv,
@@ -67,4 +72,19 @@ def run(session: BuildSession, image: StoredImage, line: ResolvedLine[StoredImag
         if ended.code:
             cause = "ran out of memory" if ended.out_of_memory else f"exited with code {ended.code}"
             raise BuildError(f"it {cause}. {output}")
+        if made:  # BuildKit leaves no mount point behind. Those that hold files stay, for a later RUN.
+            sandbox.run(Command(["rmdir", *reversed(made)], cwd="/", user="0", timeout=60))
         sandbox.commit(layer)
+
+
+def _make_target(sandbox: Sandbox, workdir: str, cache: CacheMount) -> list[str]:
+    """Make what is missing of a cache mount's folder, and return those paths, outermost first."""
+    describe = functools.partial(stat_path, sandbox)
+    path = target = resolve(posixpath.join(workdir, cache.target), describe)
+    missing: list[str] = []
+    while path and describe(path) is None:
+        missing.insert(0, path)
+        path = posixpath.dirname(path)
+    modes = {f"/{path}": cache.mode if path == target else 0o755 for path in missing}
+    sandbox.put([Member(path, None, mode=mode, owner=cache.owner) for path, mode in modes.items()])
+    return list(modes)

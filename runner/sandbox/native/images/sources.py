@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from runner.sandbox.image.context import ContextFile, glob_pattern, tar_header
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.protocol import BuildError, Container
+from runner.sandbox.protocol import BuildError, Container, SandboxError
 
 _MOST_LINKS = 40
 StatPath = Callable[[str], tarfile.TarInfo | None]
@@ -187,7 +187,7 @@ def from_url(session: BuildSession, url: str, checksum: str | None, stack: ExitS
         with new_client() as client:
             download(client, url, file, lambda _: session.check())
     except DownloadError as error:
-        raise BuildError(str(error)) from None
+        raise (SandboxError if error.transient else BuildError)(str(error)) from None
     if checksum and checksum != (found := digest_of(file)):
         raise BuildError(f"the download's checksum is {found}, not the one that --checksum gives.")
     info = tar_header("", size=file.seek(0, io.SEEK_END), mode=0o600)

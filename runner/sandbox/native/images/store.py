@@ -11,6 +11,7 @@ from runner.common import locks, paths
 from runner.common.errors import MachineError
 from runner.common.files import write_json
 from runner.sandbox.image import stand_in
+from runner.sandbox.image.health import health_probe
 from runner.sandbox.image.references import IMAGE_ID, parse_reference
 from runner.sandbox.image.stages import DEFAULT_SHELL
 from runner.sandbox.native.runtime import Runtime
@@ -18,6 +19,7 @@ from runner.sandbox.protocol import Image
 
 FORMAT = 1
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_OPTIONAL = ("command", "healthcheck")
 
 Origin = Literal["built", "pulled", "loaded", "stand-in"]
 
@@ -44,14 +46,32 @@ class StoredImage:
     # The ONBUILD instructions, which run when another image is built from this one.
     triggers: tuple[str, ...] = ()
     replaced: Mapping[str, str] = field(default_factory=dict)
+    command: tuple[str, ...] = ()
+    # As an image's configuration has it.
+    healthcheck: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """What is stored. The last two are left out when empty, so that older images keep their ids."""
+        return {name: value for name, value in vars(self).items() if value or name not in _OPTIONAL}
 
     @property
     def id(self) -> str:
-        return f"sha256:{digest(vars(self))}"
+        return f"sha256:{digest(self.fields)}"
 
     @property
     def public(self) -> Image:
-        return Image(self.id, self.env, self.workdir, self.user, self.entrypoint, self.volumes, self.replaced)
+        return Image(
+            self.id,
+            self.env,
+            self.workdir,
+            self.user,
+            self.entrypoint,
+            self.volumes,
+            self.replaced,
+            self.command,
+            health_probe(self.healthcheck, self.shell),
+        )
 
 
 def stand_in_image() -> StoredImage:
@@ -129,7 +149,7 @@ class ImageStore:
         return self.folder / f"name-{digest(str(parse_reference(reference)))}.json"
 
     def _write(self, path: Path, listed: ImageRecord) -> None:
-        write_json(path, {"format": FORMAT, **vars(listed), "image": vars(listed.image)}, durable=True)
+        write_json(path, {"format": FORMAT, **vars(listed), "image": listed.image.fields}, durable=True)
 
     def _read(self, path: Path) -> ImageRecord | None:
         """A damaged record counts as none, so the image is made again."""

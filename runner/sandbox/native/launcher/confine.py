@@ -6,6 +6,7 @@ import socket
 import struct
 
 from . import linux
+from .transfer import ID_COUNT
 
 # Docker's default set, without NET_RAW and MKNOD.
 CAPABILITIES = 0xA00405FB
@@ -33,6 +34,9 @@ _REFUSED_EVERYWHERE = (*range(425, 434), 442, 467)
 _CLONE, _UNSHARE, _PRLIMIT = (56, 120, 220), (272, 310, 97), (302, 340, 261)
 _SOCKET, _IOCTL = (41, 359, 198), (16, 54, 29)
 _CHOWNS = ((92, 93, 94, 260), (16, 95, 182, 198, 207, 212, 298), (54, 55))
+# Of those, `fchownat`, which has the owner one argument later.
+_CHOWN_AT = (260, 298, 54)
+_UNCHANGED_ID = 0xFFFFFFFF
 _CLONE3, _I386_SOCKETCALL, _X32_CALLS = 435, 102, 0x40000000
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
@@ -64,6 +68,13 @@ def _when(value: int, then: Program, test: int = _EQUALS) -> Program:
 _ALLOW, _REFUSE = _step(0x06, 0x7FFF0000), _answer(errno.EPERM)
 
 
+def _ignore_unmapped(owner_argument: int) -> Program:
+    """Make `chown` to an id that a sandbox lacks do nothing. As root, tar would fail on such an owner."""
+    too_large = _when(ID_COUNT, _answer(0), _AT_LEAST)
+    check = _step(_EQUALS, _UNCHANGED_ID, len(too_large)) + too_large
+    return _argument(owner_argument) + check + _argument(owner_argument + 1) + check + _ALLOW
+
+
 def _rules(column: int, fake_chown: bool) -> Program:
     no_user_namespace = _argument(0) + _when(linux.NEWUSER, _REFUSE, _HAS_BITS) + _ALLOW
     families = [step for family in _FAMILIES for step in _when(family, _ALLOW)]
@@ -83,8 +94,10 @@ def _rules(column: int, fake_chown: bool) -> Program:
     for number in (*(numbers[column] for numbers in _REFUSED.values()), *_REFUSED_EVERYWHERE):
         if number is not None:
             rules[number] = _REFUSE
-    if fake_chown:
-        rules.update(dict.fromkeys(_CHOWNS[column], _answer(0)))
+    for number in _CHOWNS[column]:
+        rules[number] = (
+            _answer(0) if fake_chown else _ignore_unmapped(2 if number == _CHOWN_AT[column] else 1)
+        )
     program = _load(0) + _when(_X32_CALLS, _answer(errno.ENOSYS), _AT_LEAST)
     for number, rule in rules.items():
         program += _when(number, rule)

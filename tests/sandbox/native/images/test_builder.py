@@ -15,6 +15,7 @@ from runner.sandbox.protocol import BackendOptions, BuildError, Compose, ImageSo
 from tests.support.advice import raises_advised
 from tests.support.bundles import BASE
 from tests.support.images import build, digest, output, source, tar, tree
+from tests.support.needs import need_second_user
 from tests.support.web import Handler, Site, serving
 
 BUILD = """
@@ -131,6 +132,12 @@ def test_a_failure_shows_only_the_end_with_no_secret_or_control_code(native, tmp
 @pytest.mark.parametrize(
     ("step", "message"),
     [
+        ("RUN --mount=type=cache true", "needs a folder"),
+        ("RUN --mount=type=cache,target=/c,uid=app true", "takes numbers"),
+        ("HEALTHCHECK true", "write HEALTHCHECK CMD"),
+        ("HEALTHCHECK CMD []", "write HEALTHCHECK CMD"),
+        ("HEALTHCHECK --interval=5 CMD true", "'5' is not a duration"),
+        ("HEALTHCHECK --retries=-1 CMD true", "not a count"),
         ("RUN --mount=type=secret,id=a true", "does not support --mount=type=secret"),
         ("RUN --security=insecure true", "does not support --security"),
         ("ADD git@host.test:a/b.git /b", "git repository"),
@@ -173,6 +180,17 @@ def test_what_only_buildkit_has(native, tmp_path):
     assert [name for name in sorted(found) if name[-1] != "/"] == ["parents/a/b.py", "run", "some/a/b.py"]
     assert {"linux", "lo"} <= set(found["run"].split())
     assert "eth0" not in found["run"]
+
+
+def test_a_cache_mount_has_its_owner_and_mode(native, tmp_path):
+    need_second_user(native)
+    dockerfile = """
+        FROM BASE
+        USER 7:8
+        RUN --mount=type=cache,target=/out/a/b,uid=7,gid=8,mode=0700 touch /out/a/b/c
+        """
+    found = tree(native, build(native, tmp_path, dockerfile))
+    assert found == {"a/": "755 7:8", "a/b/": "700 7:8", "a/b/c": "644 7:8"}
 
 
 def test_a_whole_stage_can_be_copied(native, tmp_path):

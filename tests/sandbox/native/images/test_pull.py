@@ -18,7 +18,7 @@ import zstandard
 
 from runner.sandbox.image import downloads
 from runner.sandbox.image.references import architecture
-from runner.sandbox.protocol import BuildError, ImageSource
+from runner.sandbox.protocol import BuildError, HealthProbe, ImageSource, RegistryBusy
 from tests.support.advice import raises_advised
 from tests.support.bundles import write_files
 from tests.support.images import Handmade, build, descriptor, digest, fresh_layer, fresh_name, tree
@@ -123,6 +123,7 @@ def test_layers_whiteouts_and_settings(native, registry, log_in, tmp_path, monke
         "Entrypoint": ["go"],
         "Volumes": {"/v": {}},
         "Cmd": None,
+        "Healthcheck": {"Test": ["CMD-SHELL", "up"], "Interval": 2_000_000_000, "StartInterval": 1},
     }
     name, said = push(registry, Handmade(layers, settings, pack)), []
     image = pull(native, name, said.append)
@@ -132,6 +133,7 @@ def test_layers_whiteouts_and_settings(native, registry, log_in, tmp_path, monke
         ("go",),
         ("/v",),
     )
+    assert image.health == HealthProbe(("/bin/sh", "-c", "up"), interval=2)
     assert {name: found[8:] for name, found in tree(native, image).items()} == {
         "kept": "1",
         "changed": "2",
@@ -204,6 +206,8 @@ class Hub(Handler):
         blobs = {digest(blob): blob for blob in [hub.image.config, *hub.image.blobs]}
         if self.server is not hub:
             self.blob(hub, blobs[self.path[1:]])
+        elif self.path.startswith("/token") and hub.token_faults:
+            self.answer(b"", *hub.token_faults.pop(0))
         elif self.path.startswith("/token"):
             hub.tokens.append(fresh_name())
             self.answer(json.dumps({"token": hub.tokens[-1]}).encode())
@@ -231,6 +235,7 @@ def hub():
     with serving(Hub) as server, serving(Hub) as storage:
         server.hub = storage.hub = server
         server.storage, server.image, server.tokens, server.faults = storage, small(), [], []
+        server.token_faults = []
         server.host = f"127.0.0.1:{server.port}"
         server.name = f"{server.host}/team/{fresh_name()}"
         yield server
@@ -248,6 +253,22 @@ def test_tokens_redirects_and_retries(native, hub, log_in, logged_in):
     assert {given for path, given in hub.seen if path.startswith("/sha256")} == {None}
 
 
+@pytest.mark.parametrize("fault", [429, 503, 522, "cut"])
+def test_a_busy_registry_is_no_fault_of_the_build(native, hub, tmp_path, fault):
+    hub.faults, dockerfile = [fault] * 4, f"FROM {hub.name}"
+    with pytest.raises(RegistryBusy, match=f"{hub.name} is busy or failing.*{str(fault).strip('cut')}"):
+        build(native, tmp_path, dockerfile)
+    assert tree(native, build(native, tmp_path, dockerfile)) == {"a": "644 0:0 a"}
+
+
+def test_a_busy_token_server_is_asked_again_unless_it_wants_a_long_wait(native, hub):
+    hub.token_faults = [(429, {"Retry-After": "21600"}), (502, {}), (429, {"Retry-After": "0"})]
+    with pytest.raises(RegistryBusy, match="429"):
+        pull(native, hub.name)
+    assert len(hub.token_faults) == 2
+    assert tree(native, pull(native, hub.name)) == {"a": "644 0:0 a"}
+
+
 def test_threads_share_one_pull(native, hub):
     with ThreadPoolExecutor(4) as pool:
         assert len({image.id for image in pool.map(pull, [native] * 4, [hub.name] * 4)}) == 1
@@ -259,7 +280,6 @@ def test_threads_share_one_pull(native, hub):
     [
         (["changed"], "does not match its digest"),
         (["long"], "is over its"),
-        ([503] * 4, "503"),
         ([401], "401"),
     ],
 )
