@@ -4,13 +4,15 @@ import os
 import signal
 import sys
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import typer
 
-from runner.cli.output import print_json
+from runner.cli.output import note, print_json
 from runner.cli.progress import Bar
 from runner.cli.summary import Summary, number, outcome, title
 from runner.common import preload
@@ -25,8 +27,11 @@ from runner.records.trial import StepResult, TrialResult
 from runner.trial.admission import Consent
 
 INTERRUPTED = "Interrupted."
-# In a larger job, a terminal's bar says enough.
+# A larger job does not get a line for each trial. A terminal has its bar, and a log a count now and then.
 MOST_LISTED = 40
+# In such a job, the lines of each kind that are printed: warnings with one cause, errors, news of builds.
+MOST_ALIKE = 3
+SECONDS_BETWEEN_COUNTS = 60
 
 
 def consent(yes: bool) -> Consent:
@@ -65,12 +70,33 @@ class JobProgress(JobObserver):
         self._job, self._bar = planned, bar
         self._planned, self._finished = planned.plan.size(), 0
         self.summary = Summary(planned.settings.min_score)
+        self._large = self._planned > MOST_LISTED
+        self._lock, self._printed = threading.Lock(), Counter[tuple[str, str]]()
+        self._counted_at = time.monotonic()
 
     def warning(self, message: str) -> None:
-        self._bar.line(f"warning: {message}", "yellow")
+        # A warning begins with its task or file, and then gives the cause.
+        if self._wanted("warning", message.partition(": ")[2] or message):
+            self._bar.line(f"warning: {message}", "yellow")
 
     def progress(self, line: str) -> None:
-        self._bar.line(line, "dim")
+        if self._wanted("progress", line.partition(" ")[0]):
+            self._bar.line(line, "dim")
+        else:
+            self._bar.describe(line)
+
+    def _wanted(self, what: str, kind: str) -> bool:
+        with self._lock:
+            self._printed[what, kind] += 1
+            return not self._large or self._printed[what, kind] <= MOST_ALIKE
+
+    def held_back(self) -> list[str]:
+        """A line for each warning that came more often than it was printed."""
+        return [
+            f"warning: {times - MOST_ALIKE:,} more of: {kind}"
+            for (what, kind), times in self._printed.items()
+            if what == "warning" and self._large and times > MOST_ALIKE
+        ]
 
     def started(self, job: Job, backend: str) -> None:
         self._bar.line(f"{count(self._planned, 'trial')} on the {backend} back end, in {job.dir}")
@@ -86,9 +112,21 @@ class JobProgress(JobObserver):
             self.summary.add_regraded(trial)
         self._finished += 1
         counts = self.summary.counts
-        self._bar.advance(f"{counts['graded']:,} graded, {count(counts['error'], 'error')}")
-        if not earlier and (not self._bar.live or self._planned <= MOST_LISTED or trial.error):
-            self._bar.line(f"[{self._finished}/{self._planned}] {title(trial)}: {outcome(trial)}")
+        status = f"{counts['graded']:,} graded, {count(counts['error'], 'error')}"
+        self._bar.advance(status)
+        if earlier:
+            return
+        place = f"[{self._finished}/{self._planned}]"
+        if not self._large or (trial.error and self._wanted("error", trial.error.kind)):
+            self._bar.line(f"{place} {title(trial)}: {outcome(trial)}")
+        elif not self._bar.live and self._time_to_count():
+            self._counted_at = time.monotonic()
+            self._bar.line(f"{place} {status}")
+
+    def _time_to_count(self) -> bool:
+        """At each tenth of the job, and often enough that a CI service does not take it for hung."""
+        new_tenth = self._finished * 10 // self._planned > (self._finished - 1) * 10 // self._planned
+        return new_tenth or time.monotonic() - self._counted_at > SECONDS_BETWEEN_COUNTS
 
 
 def run_and_report(planned: PlannedJob, folder: Path | None, *, as_json: bool) -> None:
@@ -97,6 +135,8 @@ def run_and_report(planned: PlannedJob, folder: Path | None, *, as_json: bool) -
     with stopped_by_signals() as cancel, redirect_stdout(sys.stderr), Bar() as bar:
         progress = JobProgress(planned, bar)
         ended = run_job(planned, progress, cancel, folder)
+    for line in progress.held_back():
+        note(line)
     if as_json:
         print_json(ended.job.to_json())
     else:

@@ -16,7 +16,7 @@ from runner.common.errors import Cancelled, RunnerError
 from runner.common.text import printable
 
 COMMANDS = (
-    "run", "resume", "regrade", "report", "view",
+    "run", "resume", "regrade", "report", "compare", "view",
     "new", "validate", "review", "shell", "export",
     "test", "doctor", "image", "clean",
 )  # fmt: skip

@@ -1,6 +1,7 @@
 """Printing. Results go to standard output; progress and warnings go to standard error."""
 
 import json
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
+
+    from runner.report import tables
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -38,6 +41,38 @@ def table(*headers: str, text_columns: int | None = None) -> "Table":
         numbers = text_columns is not None and index >= text_columns
         made.add_column(cell(header), justify="right" if numbers else "left", overflow="fold")
     return made
+
+
+def print_table(out: "Console", part: "tables.Table") -> None:
+    """Print one of a report's tables. Rich's own take a millisecond a row, and fold paths."""
+    from rich.cells import cell_len
+
+    def one_line(text: str) -> str:
+        # A line break in a name could forge a row.
+        return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+    def aligned(row: list[str]) -> str:
+        gaps = (" " * (width - cell_len(text)) for width, text in zip(widths, row, strict=False))
+        cells = (row[at] + gap if at < part.text_columns else gap + row[at] for at, gap in enumerate(gaps))
+        return "  ".join(cells).rstrip()
+
+    header, *rows = ([one_line(text) for text in row] for row in (part.header, *part.rows))
+    columns = len(header) - part.path_columns
+    widths = [max(cell_len(row[at]) for row in (header, *rows)) for at in range(columns)]
+    out.print(cell(f"\n{one_line(part.title)}", "bold cyan"), soft_wrap=True)
+    out.print(cell(aligned(header), "bold"), soft_wrap=True)
+    rule = "-" if out.options.ascii_only else "─"
+    out.print(rule * min(out.width, sum(widths) + 2 * (columns - 1)), soft_wrap=True)
+    for row in rows:
+        below = (f"  {name}: {text}" for name, text in zip(header[columns:], row[columns:], strict=True))
+        print(aligned(row), *below, sep="\n", file=out.file)
+    if part.note:
+        out.print(cell(part.note, "dim"), soft_wrap=True)
+
+
+def short_path(path: object) -> str:
+    """The path from the current folder, if it is below that."""
+    return str(path).removeprefix(os.getcwd() + os.sep)
 
 
 def note(message: object) -> None:

@@ -1,31 +1,37 @@
 """`runner report`: the figures of one job or several."""
 
-import atexit
 import gc
 import json
+import math
 import sys
-from enum import StrEnum
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runner.cli.options import Json, new_command
-from runner.cli.output import cell, console, note, table, warn
+from runner.cli.output import console, note, print_table, short_path, warn
 from runner.common.errors import InputError
 
 if TYPE_CHECKING:
-    from runner.records.trial import TrialResult
+    from runner.report.categories import CategorySummary
+    from runner.report.merge import Merged
     from runner.report.model import Report
     from runner.report.tables import Table
 
 app = new_command()
+METADATA = "metadata."
+MOST_CHANGED = 5
 
 
-class By(StrEnum):
-    agent = "agent"
-    task = "task"
-    trial = "trial"
+@dataclass(frozen=True)
+class _Contents:
+    figures: "Report"
+    merged: "Merged"
+    by: str
+    # Empty unless it is by a key of the metadata.
+    categories: list["CategorySummary"]
 
 
 @app.command(epilog="Example: runner report jobs/nightly --baseline openai/gpt-5 --markdown")
@@ -38,17 +44,25 @@ def report(
         typer.Option(metavar="AGENT", help="Compare the other agents with this one, task by task."),
     ] = None,
     by: Annotated[
-        By,
+        str,
         typer.Option(
-            metavar="agent|task|trial", help="Add a table of tasks or trials. For --csv, what a row is."
+            metavar="WHAT",
+            help="Add a table by task, trial or metadata.KEY. For --csv, what a row is.",
         ),
-    ] = By.agent,
+    ] = "agent",
+    min_mean: Annotated[
+        float | None,
+        typer.Option(metavar="SCORE", help="Exit 1 if an agent's mean is less, with errors counted as 0."),
+    ] = None,
     mix_versions: Annotated[
         bool, typer.Option("--mix-versions", help="Treat tasks of one name as one task, even if edited.")
     ] = False,
     as_markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: Json = False,
+    as_junit: Annotated[
+        bool, typer.Option("--junit", help="Print JUnit XML, a case for each trial.")
+    ] = False,
     as_html: Annotated[
         bool, typer.Option("--html", help="Write one self-contained page, report.html.")
     ] = False,
@@ -56,25 +70,34 @@ def report(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
     ] = None,
 ) -> None:
-    """Show mean scores with their intervals, errors, metrics, pass@k and cost."""
-    # Trials are many small objects that all stay in use. Collecting, also at exit, is a third of the time.
+    """Show mean scores with their intervals, errors, flags, metrics, pass@k and cost."""
+    # Trials are many small objects that all stay in use. Collecting them is a third of the time.
     gc.disable()
-    atexit.register(gc.freeze)
-    from runner.records.job import load_job
-    from runner.report.merge import merge
+    from runner.report.categories import by_category
+    from runner.report.merge import load_lean, merge
     from runner.report.model import build_report
 
-    form = _form({"markdown": as_markdown, "csv": as_csv, "json": as_json, "html": as_html}, output, jobs)
-    merged = merge([load_job(job) for job in jobs], mix_versions=mix_versions)
+    forms = {"markdown": as_markdown, "csv": as_csv, "json": as_json, "junit": as_junit, "html": as_html}
+    form = _form(forms, output, jobs)
+    key = by.removeprefix(METADATA) if by.startswith(METADATA) else ""
+    if not key and by not in ("agent", "task", "trial"):
+        raise InputError(f"--by is {by!r}. Write agent, task, trial or a key such as metadata.category.")
+    if min_mean is not None and not math.isfinite(min_mean):
+        raise InputError(f"--min-mean is {min_mean}. Give a number, such as 0.8.")
+    loaded = [load_lean(job) for job in jobs]
+    merged = merge(loaded, mix_versions=mix_versions)
     figures = build_report(merged, baseline)
+    contents = _Contents(
+        figures, merged, by, by_category(loaded, merged, key, figures.warnings) if key else []
+    )
     for warning in figures.warnings:
         warn(warning)
     if form is None:
-        _print(figures, _extra_tables(figures, merged.trials, by))
+        _print(contents)
     else:
-        _write(
-            _render(form, figures, merged.trials, by), output or (Path("report.html") if as_html else None)
-        )
+        _write(_render(form, contents), output or (Path("report.html") if as_html else None))
+    if min_mean is not None:
+        _gate(merged, min_mean)
 
 
 def _form(flags: dict[str, bool], output: Path | None, jobs: list[Path]) -> str | None:
@@ -82,57 +105,77 @@ def _form(flags: dict[str, bool], output: Path | None, jobs: list[Path]) -> str 
     if len(chosen) > 1:
         raise InputError(f"--{chosen[0]} and --{chosen[1]} are two formats. Choose one.")
     if output and not chosen:
-        raise InputError("--output needs a format. Add --markdown, --csv, --json or --html.")
+        raise InputError("--output needs a format. Add --markdown, --csv, --json, --junit or --html.")
     for job in jobs:
-        if job.suffix in (".html", ".csv", ".md") and not job.is_dir():
+        if job.suffix in (".html", ".csv", ".md", ".xml") and not job.is_dir():
             raise InputError(f"{job} is not a job folder. To write the report there, use -o {job}.")
     return chosen[0] if chosen else None
 
 
-def _extra_tables(figures: "Report", trials: list["TrialResult"], by: By) -> list["Table"]:
-    from runner.report.tables import tasks_table, trials_table
+def _extra_tables(contents: _Contents) -> list["Table"]:
+    from runner.report import tables
 
-    return [] if by is By.agent else [tasks_table(figures) if by is By.task else trials_table(trials)]
+    if contents.categories:
+        return [tables.categories_table(contents.by.removeprefix(METADATA), contents.categories)]
+    if contents.by == "task":
+        return [tables.tasks_table(contents.figures)]
+    return [tables.trials_table(contents.merged.trials)] if contents.by == "trial" else []
 
 
-def _print(figures: "Report", extra: list["Table"]) -> None:
-    from runner.report.tables import summary_tables, totals
-
-    def one_line(text: str) -> str:
-        # A line break in a name could forge a row.
-        return text.replace("\n", "\\n")
+def _print(contents: _Contents) -> None:
+    from runner.report.tables import changed_scores_table, summary_tables, totals
 
     out = console()
-    out.print(totals(figures))
-    for part in [*summary_tables(figures), *extra]:
-        drawn = table(*map(one_line, part.header), text_columns=part.text_columns)
-        for row in part.rows:
-            drawn.add_row(*(cell(one_line(text)) for text in row))
-        out.print(cell(f"\n{one_line(part.title)}", "bold cyan"))
-        out.print(drawn)
-        if part.note:
-            out.print(cell(part.note, "dim"))
+    out.print(totals(contents.figures))
+    changed = changed_scores_table(contents.figures, MOST_CHANGED, short_path)
+    for table in [*summary_tables(contents.figures), changed, *_extra_tables(contents)]:
+        if table.rows:
+            print_table(out, table)
 
 
-def _render(form: str, figures: "Report", trials: list["TrialResult"], by: By) -> str:
-    from runner.report import markdown, spreadsheet
+def _render(form: str, contents: _Contents) -> str:
+    from runner.report import junit, markdown, spreadsheet
 
+    figures, trials = contents.figures, contents.merged.trials
     if form == "json":
-        return json.dumps(figures.to_json(), indent=2, allow_nan=False) + "\n"
+        more = {"categories": list(map(asdict, contents.categories))} if contents.categories else {}
+        return json.dumps(figures.to_json() | more, indent=2, allow_nan=False) + "\n"
+    if form == "junit":
+        return junit.to_junit(contents.merged)
     if form == "markdown":
-        return markdown.to_markdown(figures, _extra_tables(figures, trials, by))
+        return markdown.to_markdown(figures, _extra_tables(contents))
     if form == "html":
         from runner.viewer.job_page import standalone_page
 
-        return standalone_page(figures, trials)
-    if by is By.trial:
+        # The page has its own tables of tasks and trials.
+        return standalone_page(figures, trials, _extra_tables(contents) if contents.categories else [])
+    if contents.categories:
+        return spreadsheet.categories_csv(contents.categories)
+    if contents.by == "trial":
         return spreadsheet.trials_csv(trials)
-    return spreadsheet.tasks_csv(figures) if by is By.task else spreadsheet.agents_csv(figures)
+    return spreadsheet.tasks_csv(figures) if contents.by == "task" else spreadsheet.agents_csv(figures)
+
+
+def _gate(merged: "Merged", least: float) -> None:
+    from runner.records.job import slot_of
+    from runner.report.gate import gate_means, shortfalls
+
+    scores = [(slot_of(trial), trial.score) for trial in merged.trials]
+    means = gate_means([*scores, *((slot, None) for slot in merged.missing)])
+    lines = shortfalls(means, least)
+    if merged.unassigned or not means:
+        lines.append("--min-mean is not met, since trials have no result and the job does not say whose.")
+    sys.stdout.flush()
+    for line in lines:
+        note(line)
+    if lines:
+        raise typer.Exit(1)
 
 
 def _write(text: str, output: Path | None) -> None:
     if output is None:
-        sys.stdout.write(text)
+        # It is a file, so it is UTF-8 whatever the locale.
+        sys.stdout.buffer.write(text.encode())
         return
     try:
         output.write_text(text, encoding="utf-8")

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections import Counter
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,14 +12,18 @@ import typer
 from runner.cli.options import Json, TaskPaths, new_command
 from runner.cli.output import cell, console, note, print_json
 from runner.common.errors import InputError
-from runner.common.text import count
+from runner.common.text import count, listed
 
 if TYPE_CHECKING:
     from rich.text import Text
 
     from runner.authoring.review import Review, TaskReview
+    from runner.authoring.review.findings import Finding
 
 app = new_command()
+# With more tasks than this, only the first few findings of each kind are printed.
+MOST_LISTED = 10
+MOST_ALIKE = 3
 
 
 class Required(StrEnum):
@@ -31,6 +37,9 @@ def review(
     paths: TaskPaths,
     as_json: Json = False,
     as_markdown: Annotated[bool, typer.Option("--markdown", help="Print the reviewer's page.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every task and finding, however many there are.")
+    ] = False,
     require: Annotated[
         Required, typer.Option(metavar="draft|validated|ready", help="Exit 1 if a task's status is lower.")
     ] = Required.draft,
@@ -57,9 +66,9 @@ def review(
     result = run.review_tasks(paths, require=require.value)
     if approve:
         result = run.approve(result, by)
-        for task in result.tasks:
-            outcome = "not approved, since an error stands" if task.errors else "approval recorded"
-            note(f"{task.task}: {outcome}.")
+        for refused, outcome in ((False, "approval recorded"), (True, "not approved, since an error stands")):
+            if names := [task.task for task in result.tasks if bool(task.errors) == refused]:
+                note(f"{listed(names)}: {outcome}.")
     if model:
         from runner.authoring.review.opinions import with_opinions
 
@@ -70,15 +79,15 @@ def review(
         # The page is a file, so it is UTF-8 whatever the locale.
         sys.stdout.buffer.write(to_markdown(result).encode())
     else:
-        print_review(result)
+        print_review(result, in_full=everything or len(result.tasks) <= MOST_LISTED)
     if not result.ok:
         raise typer.Exit(1 if all(task.bundle for task in result.tasks) else InputError.exit_code)
 
 
-def print_review(result: "Review") -> None:
+def print_review(result: "Review", *, in_full: bool) -> None:
     out = console()
-    for task in result.tasks:
-        out.print(describe(task), soft_wrap=True)
+    for text in [describe(task, task.findings) for task in result.tasks] if in_full else _in_brief(result):
+        out.print(text, soft_wrap=True)
     findings = [finding for task in result.tasks for finding in task.findings]
     errors = sum(finding.severity == "error" for finding in findings)
     totals = [count(errors, "error"), count(len(findings) - errors, "warning")]
@@ -89,10 +98,30 @@ def print_review(result: "Review") -> None:
     out.print(cell(f"{count(len(result.tasks), 'task')}: {', '.join(totals)}.", "bold"))
 
 
-def describe(task: "TaskReview") -> "Text":
+def _in_brief(result: "Review") -> list["Text"]:
+    """The tasks with something to look at, less what earlier tasks have shown, and then counts."""
+    seen: Counter[str] = Counter()
+
+    def is_early(kind: str) -> bool:
+        seen[kind] += 1
+        return seen[kind] <= MOST_ALIKE
+
+    texts = []
+    for task in result.tasks:
+        findings = [one for one in task.findings if is_early(f"{one.severity} {one.id}")]
+        falls_short = not task.meets_requirement and is_early(f"not {task.required}")
+        if findings or falls_short or task.model_opinions:
+            texts.append(describe(task, findings))
+    if more := [f"{n - MOST_ALIKE:,} more {kind}" for kind, n in sorted(seen.items()) if n > MOST_ALIKE]:
+        texts.append(cell(f"Not shown: {', '.join(more)}."))
+    statuses = ", ".join(f"{n:,} {name}" for name, n in Counter(t.status for t in result.tasks).most_common())
+    return [*texts, cell(f"{statuses}. --all lists every task and finding.")]
+
+
+def describe(task: "TaskReview", findings: Sequence["Finding"]) -> "Text":
     text = cell(task.task, "bold") + cell(f"  {task.status}", "green" if task.ok else "red")
     text += cell(f" ({task.status_reason})\n", "dim")
-    for finding in task.findings:
+    for finding in findings:
         place = os.path.normpath(task.path / finding.file).removeprefix(os.getcwd() + os.sep)
         text += cell(f"  {finding.severity} {finding.id}", "red" if finding.severity == "error" else "yellow")
         text += cell(f"  {place}:{finding.line}\n    {finding.message}\n    Fix: {finding.fix}\n")

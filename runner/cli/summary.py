@@ -1,22 +1,31 @@
 """The closing table of a job. It is added up as trials finish, so that none need be kept."""
 
+import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from runner.cli.output import cell, console, table
+from runner.cli.output import cell, console, short_path, table
 from runner.common.text import count
 from runner.grading.scoring import reaches
-from runner.records.job import Job
+from runner.records.frames import flag_kinds
+from runner.records.job import Job, slot_of
+from runner.records.plan import Plan, Slot
 from runner.records.trial import MetricResult, StepResult, TrialResult, Usage, total_usage
+from runner.report.flags import changed_score
+from runner.report.gate import Means, gate_means, shortfalls
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
 MOST_DETAILED = 4
-MOST_REMARKS = 10
+# With more rows than this, the table of tasks gives way to the few lowest.
+MOST_ROWS = 20
+FEW = 5
 MOST_LINES = 12
+# A job of more trials than this has its remarks cut to a few lines of a few trials.
+MOST_IN_FULL = 10
 
 STOPS = {
     "timeout": "the agent ran out of time",
@@ -50,7 +59,11 @@ class Summary:
     def __init__(self, min_score: float | None) -> None:
         self._min_score = min_score
         self._groups: dict[tuple[str, str], Group] = defaultdict(Group)
-        self._remarkable: list[TrialResult] = []
+        self._means = Means()
+        self._scores: dict[Slot, float | None] = {}
+        self._flags: Counter[str] = Counter()
+        # The first few trials with each kind of trouble.
+        self._remarkable: dict[tuple[int, str], list[TrialResult]] = defaultdict(list)
         self._changed: list[str] = []
         self._replaced: dict[str, str] = {}
         self._usage: Usage | None = None
@@ -66,17 +79,25 @@ class Summary:
         if trial.score is not None:
             group.scored += 1
             group.score_sum += trial.score
+            self._means.add(slot_of(trial), trial.score)
+        self._scores[slot_of(trial)] = trial.score
         self.counts[trial.status] += 1
-        self.counts["tampering"] += trial.tampered
+        self.counts["tampering"] += trial.tampered and not trial.flags
+        self.counts["flagged"] += bool(trial.flags)
+        self.counts["changed"] += changed_score(trial) is not None
+        self._flags.update(flag_kinds(trial))
         if trial.status == "graded" and self._min_score is not None:
             self.counts["under"] += not reaches(trial.score, self._min_score)
         self._replaced.update(trial.replaced_images)
         self._usage = total_usage((self._usage, trial.usage))
         if trial.status != "cancelled" and remarks(trial):
             self.counts["remarkable"] += 1
-            self._remarkable = sorted([*self._remarkable, trial], key=lambda one: not one.error)[
-                :MOST_REMARKS
-            ]
+            if len(alike := self._remarkable[_trouble(trial)]) < MOST_IN_FULL:
+                alike.append(trial)
+
+    def under_min_mean(self, plan: Plan, least: float) -> list[str]:
+        """A sentence for each agent that misses `--min-mean`."""
+        return shortfalls(gate_means((slot, self._scores.get(slot)) for slot in plan.slots()), least)
 
     def add_regraded(self, trial: TrialResult) -> None:
         if trial.status != "cancelled" and trial.score != trial.previous_score:
@@ -88,30 +109,53 @@ class Summary:
             for (task, agent), group in sorted(self._groups.items()):
                 out.print(cell(f"\n{task} · {agent}", "bold"), soft_wrap=True)
                 out.print(_metric_table(group))
-        else:
-            out.print(self._task_table())
-        self._show_remarks(out)
+        elif len(self._groups) <= MOST_ROWS:
+            out.print(_task_table(sorted(self._groups.items())))
+        elif lowest := self._lowest():
+            out.print(cell("\nThe lowest scores", "bold"))
+            out.print(_task_table(lowest))
+        self._show_remarks(out, in_full=job.planned <= MOST_IN_FULL)
         out.print()
+        if len(self._groups) > MOST_DETAILED:
+            out.print(self._agent_table())
+            out.print()
         for line in self._closing_lines(job):
             out.print(cell(line), soft_wrap=True)
 
-    def _task_table(self) -> "Table":
-        rows = table("Task", "Agent", "Graded", "Errors", "Mean score", text_columns=2)
-        for (task, agent), group in sorted(self._groups.items()):
-            counts = (cell(group.statuses[status]) for status in ("graded", "error"))
-            rows.add_row(cell(task), cell(agent), *counts, cell(number(group.score), _colour(group.score)))
+    def _lowest(self) -> list[tuple[tuple[str, str], Group]]:
+        lost = [one for one in self._groups.items() if one[1].scored and not reaches(one[1].score, 1)]
+        return sorted(lost, key=lambda one: (one[1].score, one[0]))[:FEW]
+
+    def _agent_table(self) -> "Table":
+        statuses: dict[str, Counter[str]] = defaultdict(Counter)
+        for (_, agent), group in self._groups.items():
+            statuses[agent].update(group.statuses, tasks=1)
+        rows = table("Agent", "Tasks", "Graded", "Errors", "Mean score", text_columns=1)
+        means = self._means.by_agent()
+        for agent, found in sorted(statuses.items()):
+            counts = (cell(f"{found[key]:,}") for key in ("tasks", "graded", "error"))
+            rows.add_row(
+                cell(agent), *counts, cell(number(means.get(agent)), f"bold {_colour(means.get(agent))}")
+            )
         return rows
 
-    def _show_remarks(self, out: "Console") -> None:
-        for trial in self._remarkable:
-            out.print(
-                cell(f"\n{title(trial)}: {outcome(trial)}", "red" if trial.error else "yellow"),
-                soft_wrap=True,
-            )
+    def _show_remarks(self, out: "Console", *, in_full: bool) -> None:
+        ranked = sorted(
+            ((trouble[0] > 1, position, trouble), trial)
+            for trouble, alike in self._remarkable.items()
+            for position, trial in enumerate(alike)
+        )
+        shown = [trial for _, trial in ranked[: MOST_IN_FULL if in_full else FEW]]
+        for trial in shown:
+            colour = "red" if trial.error else "yellow"
+            out.print(cell(f"\n{title(trial)}: {outcome(trial)}", colour), soft_wrap=True)
             lines = remarks(trial)
-            for line in [*lines[:MOST_LINES], f"{'more ' if lines[MOST_LINES:] else ''}in {trial.dir}"]:
+            if not in_full:
+                lines = "\n".join(lines).splitlines()
+            most = MOST_LINES if in_full else max(3, len(_flag_remarks(trial)))
+            for line in [*lines[:most], f"{'more ' if lines[most:] else ''}in {trial.dir}"]:
                 out.print(cell("  " + line.replace("\n", "\n    ")), soft_wrap=True)
-        if more := self.counts["remarkable"] - len(self._remarkable):
+        if more := self.counts["remarkable"] - len(shown):
             out.print(f"\n`runner view` shows the reasons for {count(more, 'more trial')}.")
 
     def _closing_lines(self, job: Job) -> list[str]:
@@ -125,17 +169,44 @@ class Summary:
             else []
         )
         parts += [f"{self.counts['tampering']:,} with tampering"] if self.counts["tampering"] else []
+        parts += [f"{self.counts['flagged']:,} flagged"] if self._flags else []
         lines = [f"{', '.join(parts)}."]
+        if self._flags:
+            kinds = ", ".join(f"{n:,} {kind}" for kind, n in self._flags.most_common())
+            lines.append(f"Flags: {kinds}. {count(self.counts['changed'], 'score')} changed as a result.")
         if job.plan and job.plan.regrade_of:
             lines += [
                 f"{count(len(self._changed), 'score')} changed.",
-                *(f"  {one}" for one in sorted(self._changed)),
+                *(f"  {one}" for one in sorted(self._changed)[:MOST_IN_FULL]),
             ]
+            if self._changed[MOST_IN_FULL:]:
+                jobs = shlex.join([short_path(job.plan.regrade_of), short_path(job.dir)])
+                lines.append(f"  For the rest: runner compare {jobs} --all")
         if usage := self._usage:
             cost = "an unknown cost" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}"
             lines.append(f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out, for {cost}.")
         lines += [f"The image {old} was replaced by {new}." for old, new in self._replaced.items()]
+        if len(self._groups) > MOST_ROWS or (self.counts["remarkable"] > FEW and job.planned > MOST_IN_FULL):
+            place = shlex.quote(short_path(job.dir))
+            lines.append(
+                f"For every task: runner report {place} --by task. For every trial: runner view {place}"
+            )
         return [*lines, f"Job: {job.dir}"]
+
+
+def _trouble(trial: TrialResult) -> tuple[int, str]:
+    """What is wrong with a trial, so that the gravest sorts first and one fault does not hide the others."""
+    if trial.error:
+        return 0, trial.error.kind
+    return (1, trial.flags[0].kind) if trial.flags else (2, "")
+
+
+def _task_table(groups: list[tuple[tuple[str, str], Group]]) -> "Table":
+    rows = table("Task", "Agent", "Graded", "Errors", "Mean score", text_columns=2)
+    for (task, agent), group in groups:
+        counts = (cell(group.statuses[status]) for status in ("graded", "error"))
+        rows.add_row(cell(task), cell(agent), *counts, cell(number(group.score), _colour(group.score)))
+    return rows
 
 
 def _metric_table(group: Group) -> "Table":
@@ -181,6 +252,8 @@ def title(trial: TrialResult) -> str:
 def outcome(trial: TrialResult) -> str:
     if trial.error:
         return f"error in {trial.error.phase}"
+    if change := changed_score(trial):
+        return f"score {number(change.score)} (first graded {number(change.score_as_graded)})"
     return f"score {number(trial.score)}" if trial.status == "graded" else trial.status
 
 
@@ -191,14 +264,26 @@ def remarks(trial: TrialResult) -> list[str]:
         lines.append(
             f"There is no one score. Pick a key with --reward-key: {', '.join(trial.metrics) or 'reward'}."
         )
+    lines += _flag_remarks(trial)
+    flagged = {flag.step for flag in trial.flags}
     for step in trial.steps:
         prefix = f"{step.name}: " if len(trial.steps) > 1 else ""
-        lines += [prefix + line for line in _step_remarks(step)]
+        lines += [prefix + line for line in _step_remarks(step, flagged=step.name in flagged)]
     return lines
 
 
-def _step_remarks(step: StepResult) -> list[str]:
+def _flag_remarks(trial: TrialResult) -> list[str]:
+    lines = [
+        f"{flag.kind}{f' in {flag.step}' if trial.steps[1:] else ''}: {flag.detail}" for flag in trial.flags
+    ]
+    if change := changed_score(trial):
+        lines += [f"logs as graded: {short_path(folder)}" for folder in change.logs_as_graded]
+        lines += [f"logs that count: {short_path(folder)}" for folder in change.logs]
+    return lines
+
+
+def _step_remarks(step: StepResult, *, flagged: bool) -> list[str]:
     stop = f"the agent exited with {step.exit_code}" if step.stop == "failed" else STOPS.get(step.stop or "")
     reasons = [] if reaches(step.reward, 1) else step.reasons
-    tampering = [f"tampering: {one}" for one in step.tampering if step.tampered]
+    tampering = [f"tampering: {one}" for one in step.tampering if step.tampered and not flagged]
     return [*filter(None, [stop]), *reasons, *step.notes, *tampering]

@@ -1,6 +1,7 @@
 """Text for messages: escaping control characters, and counting nouns."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -32,3 +33,9 @@ def without_thinking(reply: str) -> str:
         elif not thinking:
             kept.append(part)
     return reply if len(parts) == 1 else "".join(kept).strip()
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more

@@ -31,6 +31,10 @@ COLUMNS = {
     "digest": "string",
     "identity": "string",
     "dir": "string",
+    "score_as_graded": "float64",
+    "flags": "string",
+    "flag_details": "string",
+    "replaced_images": "string",
 }
 # Each metric follows as a column of its own. The prefix keeps one named `score` from hiding ours.
 METRIC_PREFIX = "metric."
@@ -61,6 +65,11 @@ def _column(values: list[object], kind: str) -> "pd.Series":
 def unusual_stop(trial: TrialResult) -> str | None:
     """The first reason for which the agent stopped before it had finished."""
     return next((step.stop for step in trial.steps if step.stop not in (None, "finished")), None)
+
+
+def flag_kinds(trial: TrialResult) -> list[str]:
+    """Each kind once, however many steps have it."""
+    return list(dict.fromkeys(flag.kind for flag in trial.flags))
 
 
 def duration(trial: TrialResult) -> float | None:
@@ -94,5 +103,9 @@ def _row(trial: TrialResult) -> dict[str, object]:
         "digest": trial.digest,
         "identity": trial.identity,
         "dir": trial.dir and str(trial.dir),
+        "score_as_graded": trial.score_as_graded,
+        "flags": " ".join(flag_kinds(trial)),
+        "flag_details": " ".join(flag.detail for flag in trial.flags),
+        "replaced_images": " ".join(f"{old}={new}" for old, new in trial.replaced_images.items()),
         **{METRIC_PREFIX + name: value for name, value in trial.metrics.items()},
     }

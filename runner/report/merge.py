@@ -1,13 +1,14 @@
 """Several jobs or shards as one set of trials, with nothing counted twice and nothing unlike pooled."""
 
 import json
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runner.common.text import count
-from runner.records.job import Job, slot_of
+from runner.common.text import count, listed
+from runner.records.job import Job, load_job, slot_of
 from runner.records.plan import NO_PART_OF_A_RESULT, Plan, Slot
 from runner.records.trial import TrialResult
 
@@ -23,6 +24,8 @@ class Merged:
     # Harbor says how many trials are missing from a job, but not whose they are.
     unassigned: int = 0
     warnings: list[str] = field(default_factory=list)
+    # What the report calls each task, by its own name and digest.
+    task_names: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def only(self, wanted: Callable[[str, str], bool]) -> "Merged":
         """The part whose task and agent are wanted."""
@@ -30,7 +33,11 @@ class Merged:
         missing = [slot for slot in self.missing if wanted(slot.task, slot.agent)]
         present = {trial.agent for trial in trials} | {slot.agent for slot in missing}
         agents = [agent for agent in self.agents if agent in present]
-        return Merged(self.jobs, trials, missing, agents, self.unassigned, self.warnings)
+        return replace(self, trials=trials, missing=missing, agents=agents)
+
+
+def load_lean(path: Path) -> Job:
+    return load_job(path)
 
 
 def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
@@ -60,7 +67,8 @@ def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
         missing=[slot for slot in dict.fromkeys(planned) if slot not in finished],
         agents=list(dict.fromkeys(name for names in agents.values() for name in names.values())),
         unassigned=sum(job.planned - len(job.trials) for job in jobs if not job.plan),
-        warnings=warnings,
+        warnings=warnings + _mixed_bases(trials),
+        task_names=tasks,
     )
 
 
@@ -69,23 +77,23 @@ def _renamed(trial: TrialResult, task: str, agent: str) -> TrialResult:
     return trial if same else trial.model_copy(update={"task": task, "agent": agent})
 
 
-def _versions(job: Job) -> set[tuple[str, str]]:
+def task_versions(job: Job) -> set[tuple[str, str]]:
     if job.plan:
         return {(task.name, task.digest) for task in job.plan.tasks}
     return {(trial.task, trial.digest) for trial in job.trials}
 
 
 def _task_names(jobs: list[Job], mix: bool, warnings: list[str]) -> dict[tuple[str, str], str]:
-    versions = sorted({version for job in jobs for version in _versions(job)})
+    versions = sorted({version for job in jobs for version in task_versions(job)})
     edited = [name for name, digests in Counter(name for name, _ in versions).items() if digests > 1]
     if edited:
-        listed = ", ".join(edited[:5]) + (", ..." if len(edited) > 5 else "")
         outcome = (
             "The versions are treated as one task, as asked."
             if mix
             else "Each version counts as a task of its own. To compare across them, use --mix-versions."
         )
-        warnings.append(f"{count(len(edited), 'task')} ran in more than one version ({listed}). {outcome}")
+        tasks = count(len(edited), "task")
+        warnings.append(f"{tasks} ran in more than one version ({listed(edited)}). {outcome}")
     split = set() if mix else set(edited)
     return {
         (name, digest): f"{name}@{digest.rpartition(':')[2][:8]}" if name in split else name
@@ -115,7 +123,8 @@ def _agent_names(jobs: list[Job], warnings: list[str]) -> dict[Path, dict[str, s
                 names[job.dir][agent] = agent + suffix
     if split := [agent for agent, found in groups.items() if len(found) > 1]:
         warnings.append(
-            f"Settings or task versions differ between jobs, so these are shown by job: {', '.join(split)}."
+            "Settings, task versions or base images differ between jobs, so these are shown by job: "
+            f"{', '.join(split)}. `runner compare` says what differs."
         )
     return names
 
@@ -126,6 +135,8 @@ def _conditions(job: Job) -> dict[str, dict[object, str]]:
     for trial in job.trials:
         known = facts.setdefault(trial.agent, {})
         known[trial.task] = trial.digest
+        if trial.status == "graded":
+            known[trial.task, "replaced images"] = _replacements(trial)
         if job.plan:
             # An identity covers the settings, so one slot with two identities means two sets of them.
             known[slot_of(trial)] = trial.identity
@@ -162,11 +173,43 @@ def _once_each(trials: list[TrialResult], warnings: list[str]) -> list[TrialResu
         key = (trial.task, trial.agent, trial.identity or trial.dir)
         kept[key] = min(kept[key], trial, key=rank) if key in kept else trial
     if repeats := len(trials) - len(kept):
+        left_out: Counter[Path] = Counter()
+        counted: dict[Path, Path] = {}
+        for trial in trials:
+            first = kept[trial.task, trial.agent, trial.identity or trial.dir]
+            if first is not trial and trial.dir and first.dir:
+                left_out[trial.dir.parent] += 1
+                counted[trial.dir.parent] = first.dir.parent
+        jobs = listed([f"{number:,} of {job}" for job, number in left_out.most_common()])
+        pair = "".join(shlex.join(map(str, (counted[job], job))) for job, _ in left_out.most_common(1))
         warnings.append(
-            f"Left out {count(repeats, 'repeat')} of a trial that is already counted. "
-            "For more samples, run more attempts (-k) or other seeds."
+            f"Left out {count(repeats, 'repeat')} of trials that are already counted: {jobs}. "
+            "For more samples, run more attempts (-k) or other seeds. "
+            f"To see what changed: runner compare {pair}"
         )
     return list(kept.values())
+
+
+def _replacements(trial: TrialResult) -> str:
+    return ", ".join(f"{new} for {old}" for old, new in sorted(trial.replaced_images.items()))
+
+
+def _mixed_bases(trials: list[TrialResult]) -> list[str]:
+    """A warning if only some trials ran on a replaced image, such as the stand-in, or on unlike ones."""
+    graded = [trial for trial in trials if trial.status == "graded"]
+    bases: dict[str, set[str]] = defaultdict(set)
+    for trial in graded:
+        bases[trial.task].add(_replacements(trial))
+    replaced = sum(bool(trial.replaced_images) for trial in graded)
+    mixed = sorted(task for task, found in bases.items() if len(found) > 1)
+    if not mixed and replaced in (0, len(graded)):
+        return []
+    which = listed(sorted({one for found in bases.values() for one in found} - {""}))
+    both = f" These tasks ran on more than one base: {listed(mixed)}." if mixed else ""
+    return [
+        f"{replaced:,} of {count(len(graded), 'graded trial')} ran on a replaced base image ({which}), "
+        f"where scores can differ from the real one's.{both}"
+    ]
 
 
 def _incomplete(jobs: list[Job]) -> list[str]:

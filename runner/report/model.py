@@ -1,17 +1,19 @@
 """A report's figures. The fields of these classes are the keys of `runner report --json`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 from runner.common.errors import InputError
 from runner.common.limits import TOLERANCE
 from runner.common.text import count
-from runner.records.frames import unusual_stop
+from runner.records.frames import flag_kinds, unusual_stop
 from runner.records.plan import Slot
 from runner.records.trial import TrialResult
 from runner.report import statistics
+from runner.report.flags import ChangedScore, changed_score
 from runner.report.merge import Merged
 from runner.report.statistics import Difference, Estimate, Sample
 
@@ -22,6 +24,8 @@ USUAL_K = (1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256)
 Measures = dict[tuple[str, str], Sample]
 # For a task and its digest, a 0 for each metric that any of its trials has.
 Zeros = dict[tuple[str, str], dict[str, float]]
+# What trials are grouped by, such as their agent.
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class AgentSummary(Counts):
     # Graded trials in which the agent was stopped or failed, by the reason.
     stops: dict[str, int]
     tampered: int
+    # Trials with any flag, with each kind of flag, and with another score than their tests first gave.
+    flagged: int
+    flags: dict[str, int]
+    scores_changed: int
     input_tokens: int | None
     cached_tokens: int | None
     output_tokens: int | None
@@ -61,6 +69,7 @@ class TaskSummary(Counts):
     task: str
     agent: str
     score: float | None
+    flagged: int
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,7 @@ class Report(Counts):
     baseline: str | None
     agents: list[AgentSummary]
     tasks: list[TaskSummary]
+    changed_scores: list[ChangedScore]
     warnings: list[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -81,25 +91,26 @@ def build_report(merged: Merged, baseline: str | None = None) -> Report:
     trials: dict[str, list[TrialResult]] = {agent: [] for agent in merged.agents}
     for trial in merged.trials:
         trials[trial.agent].append(trial)
-    measures = _measure(trials)
+    measures = measure(trials)
     missing = Counter(slot.agent for slot in merged.missing)
     against = measures[baseline].get(("score", "")) if baseline is not None else None
     return Report(
-        **_counts(merged.trials, len(merged.missing) + merged.unassigned),
+        **count_trials(merged.trials, len(merged.missing) + merged.unassigned),
         jobs=[str(job) for job in merged.jobs],
         baseline=baseline,
         agents=[
-            _agent(
+            summarise_agent(
                 agent, trials[agent], missing[agent], measures[agent], None if agent == baseline else against
             )
             for agent in merged.agents
         ],
         tasks=_tasks(merged.trials, merged.missing, measures),
+        changed_scores=list(filter(None, map(changed_score, merged.trials))),
         warnings=[*merged.warnings, *_cautions(merged, measures)],
     )
 
 
-def _counts(trials: list[TrialResult], missing: int) -> dict[str, int]:
+def count_trials(trials: list[TrialResult], missing: int) -> dict[str, int]:
     statuses = [trial.status for trial in trials]
     return {
         "planned": len(trials) + missing,
@@ -109,17 +120,17 @@ def _counts(trials: list[TrialResult], missing: int) -> dict[str, int]:
     }
 
 
-def _measure(trials: dict[str, list[TrialResult]]) -> dict[str, Measures]:
-    series: dict[tuple[str, str, str], int] = {}
+def measure(trials: dict[Key, list[TrialResult]]) -> dict[Key, Measures]:
+    series: dict[tuple[Key, str, str], int] = {}
     keys = _metric_keys(trial for own in trials.values() for trial in own)
     samples = statistics.samples(
-        (series.setdefault((agent, kind, name), len(series)), trial.task, str(trial.seed), value)
-        for agent, own in trials.items()
-        for trial, kind, name, value in (*_values(own, keys), *_pass_rates(own))
+        (series.setdefault((group, kind, name), len(series)), trial.task, str(trial.seed), value)
+        for group, own in trials.items()
+        for trial, kind, name, value in chain(_values(own, keys), _pass_rates(own))
     )
-    measures: dict[str, Measures] = {agent: {} for agent in trials}
-    for (agent, kind, name), number in series.items():
-        measures[agent][kind, name] = samples[number]
+    measures: dict[Key, Measures] = {group: {} for group in trials}
+    for (group, kind, name), number in series.items():
+        measures[group][kind, name] = samples[number]
     return measures
 
 
@@ -171,8 +182,8 @@ def passed(trial: TrialResult) -> bool:
     return trial.score is not None and trial.score >= 1 - TOLERANCE
 
 
-def _agent(
-    agent: str, trials: list[TrialResult], missing: int, measures: Measures, baseline: Sample | None
+def summarise_agent(
+    agent: str, trials: list[TrialResult], missing: int, measures: Measures, baseline: Sample | None = None
 ) -> AgentSummary:
     def estimates(wanted: str) -> dict[str, Estimate]:
         return {
@@ -182,7 +193,7 @@ def _agent(
     scores = measures.get(("score", ""))
     stops = (unusual_stop(trial) for trial in trials if trial.status == "graded")
     return AgentSummary(
-        **_counts(trials, missing),
+        **count_trials(trials, missing),
         agent=agent,
         score=estimates("score").get(""),
         score_with_errors_as_zero=estimates("errors as zero").get(""),
@@ -195,6 +206,9 @@ def _agent(
         ),
         stops=dict(Counter(filter(None, stops)).most_common()),
         tampered=sum(trial.tampered for trial in trials),
+        flagged=sum(bool(trial.flags) for trial in trials),
+        flags=dict(Counter(kind for trial in trials for kind in flag_kinds(trial)).most_common()),
+        scores_changed=sum(changed_score(trial) is not None for trial in trials),
         **_spend(trials),
     )
 
@@ -225,10 +239,11 @@ def _tasks(
     order = {agent: position for position, agent in enumerate(measures)}
     return [
         TaskSummary(
-            **_counts(cells[task, agent], waiting[task, agent]),
+            **count_trials(cells[task, agent], waiting[task, agent]),
             task=task,
             agent=agent,
             score=means.get(agent, {}).get(task),
+            flagged=sum(bool(trial.flags) for trial in cells[task, agent]),
         )
         for task, agent in sorted({*cells, *waiting}, key=lambda cell: (cell[0], order[cell[1]]))
     ]

@@ -1,4 +1,4 @@
-"""A report as CSV: a row per agent, per task and agent, or per trial."""
+"""A report as CSV: a row per agent, per task or category and agent, or per trial."""
 
 from dataclasses import fields
 
@@ -7,6 +7,7 @@ import pandas as pd
 from runner.common.text import printable
 from runner.records.frames import trials_frame
 from runner.records.trial import TrialResult
+from runner.report.categories import CategorySummary
 from runner.report.model import AgentSummary, Counts, Report
 from runner.report.statistics import Estimate
 
@@ -24,22 +25,34 @@ SPEND = [
 def agents_csv(report: Report) -> str:
     # As objects, so that a count in a column with gaps is not written as a float.
     rows = [_agent_row(row, report.baseline) for row in report.agents]
+    kinds = sorted({kind for row in report.agents for kind in row.flags})
+    for cells, row in zip(rows, report.agents, strict=True):
+        cells |= {"flagged": row.flagged, "scores_changed": row.scores_changed}
+        cells |= {f"flag.{kind}": row.flags.get(kind, 0) for kind in kinds}
     return _csv(pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=["agent", *COUNTS]))
 
 
 def tasks_csv(report: Report) -> str:
-    return _csv(pd.DataFrame(map(vars, report.tasks), columns=["task", "agent", "score", *COUNTS]))
+    return _csv(pd.DataFrame(map(vars, report.tasks), columns=["task", "agent", "score", *COUNTS, "flagged"]))
+
+
+def categories_csv(categories: list[CategorySummary]) -> str:
+    rows = [{"category": row.category, **_scores(row)} for row in categories]
+    return _csv(pd.DataFrame(rows, dtype=object))
 
 
 def trials_csv(trials: list[TrialResult]) -> str:
     return _csv(trials_frame(trials))
 
 
-def _agent_row(row: AgentSummary, baseline: str | None) -> dict[str, object]:
+def _scores(row: AgentSummary | CategorySummary) -> dict[str, object]:
     cells: dict[str, object] = {name: getattr(row, name) for name in ["agent", *COUNTS]}
     cells |= _estimate("score", row.score)
-    cells |= _estimate("score_with_errors_as_zero", row.score_with_errors_as_zero)
-    cells |= {name: getattr(row, name) for name in ["tampered", *SPEND]}
+    return cells | _estimate("score_with_errors_as_zero", row.score_with_errors_as_zero)
+
+
+def _agent_row(row: AgentSummary, baseline: str | None) -> dict[str, object]:
+    cells = _scores(row) | {name: getattr(row, name) for name in ["tampered", *SPEND]}
     if baseline is not None:
         cells |= {"baseline": baseline, **_estimate("difference", row.versus_baseline)}
         cells |= {

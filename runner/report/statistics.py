@@ -1,5 +1,6 @@
 """Means and their 95% intervals. `docs/reference/reports.md` gives the method and its simulated coverage."""
 
+import bisect
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,9 +14,12 @@ from scipy import special
 from runner.common.limits import TOLERANCE
 
 TAIL = 0.025
+# A gap that this many tasks would not settle is taken for none.
+MOST_NEEDED = 10_000_000
 
 Values = npt.NDArray[np.float64]
 Unit = Literal["task", "seed", "trial"]
+Verdict = Literal["better", "worse", "unclear"]
 # One value from one trial: its series, task, seed and value. Those of one series are averaged together.
 Observation = tuple[int, str, str, float]
 
@@ -83,21 +87,53 @@ class Difference(Estimate):
 
 def paired_difference(agent: Sample, baseline: Sample) -> Difference | None:
     """Agent minus baseline on the tasks that both have. With one such task, on the seeds that both have."""
-    unit: Unit = "task"
-    gaps = [mean - baseline.by_task[task] for task, mean in agent.by_task.items() if task in baseline.by_task]
+    unit, gaps = _gaps(agent, baseline)
     if not gaps:
         return None
-    if len(gaps) == 1:
-        by_seed = [
-            mean - baseline.by_seed[key] for key, mean in agent.by_seed.items() if key in baseline.by_seed
-        ]
-        if len(by_seed) > 1:
-            unit, gaps = "seed", by_seed
     found = _estimate(gaps, unit, (-1.0, 1.0) if agent.bounded and baseline.bounded else None)
     wins, losses = sum(gap > TOLERANCE for gap in gaps), sum(gap < -TOLERANCE for gap in gaps)
     chance = min(1.0, 2 * float(special.bdtr(min(wins, losses), wins + losses, 0.5)))
     ties = len(gaps) - wins - losses
     return Difference(**vars(found), wins=wins, ties=ties, losses=losses, sign_test_p=chance)
+
+
+def _gaps(agent: Sample, baseline: Sample) -> tuple[Unit, list[float]]:
+    gaps = [mean - baseline.by_task[task] for task, mean in agent.by_task.items() if task in baseline.by_task]
+    if len(gaps) == 1:
+        by_seed = [
+            mean - baseline.by_seed[key] for key, mean in agent.by_seed.items() if key in baseline.by_seed
+        ]
+        if len(by_seed) > 1:
+            return "seed", by_seed
+    return "task", gaps
+
+
+def verdict(gap: Difference | None) -> Verdict:
+    if gap is None or gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
+        return "unclear"
+    return "better" if gap.low > 0 else "worse"
+
+
+def more_needed(agent: Sample, baseline: Sample) -> int | None:
+    """How many more pairs would take the interval clear of 0, if the gaps kept their mean and spread.
+
+    It is rounded up to two digits. None if the verdict is clear already, or if no number would make it so.
+    """
+    gaps = np.array(_gaps(agent, baseline)[1])
+    if not len(gaps) or (size := abs(float(gaps.mean()))) <= TOLERANCE:
+        return None
+    variance, bounded = float(gaps.var()), agent.bounded and baseline.bounded
+
+    def settled(n: int) -> bool:
+        if bounded:
+            return _lower_bound((size + 1) / 2, variance / 4, n) > 0.5
+        return n > 1 and TOLERANCE < special.stdtrit(n - 1, 1 - TAIL) * math.sqrt(variance / (n - 1)) < size
+
+    more = bisect.bisect_left(range(len(gaps), MOST_NEEDED), True, key=settled)
+    if not more or len(gaps) + more >= MOST_NEEDED:
+        return None
+    step: int = 10 ** max(0, len(str(more)) - 2)
+    return math.ceil(more / step) * step
 
 
 def _estimate(means: Iterable[float], unit: Unit, bounds: tuple[float, float] | None) -> Estimate:
@@ -116,17 +152,19 @@ def interval(values: Values, bounds: tuple[float, float] | None) -> tuple[float,
         return _student_interval(values)
     floor, width = bounds[0], bounds[1] - bounds[0]
     scaled = np.clip((values - floor) / width, 0, 1)
-    return floor + width * _lower_bound(scaled), floor + width * (1 - _lower_bound(1 - scaled))
+    mean, variance, n = float(scaled.mean()), float(scaled.var()), len(scaled)
+    low, high = _lower_bound(mean, variance, n), 1 - _lower_bound(1 - mean, variance, n)
+    return floor + width * low, floor + width * high
 
 
-def _lower_bound(values: Values) -> float:
-    """A low quantile of the mean under random (Dirichlet) weights, after adding one unseen value of 0.
+def _lower_bound(mean: float, variance: float, n: int) -> float:
+    """A low quantile of the mean of n values under random (Dirichlet) weights, after adding an unseen 0.
 
     The added value is what keeps the interval wide when a few tasks happen to agree. The quantile is that
     of the Beta distribution with the same mean and variance, so for 0s and 1s this is Clopper-Pearson.
     """
-    padded = np.append(values, 0.0)
-    mean, variance = padded.mean(), padded.var() / (len(padded) + 1)
+    share = n / (n + 1)
+    mean, variance = share * mean, share * (variance + mean**2 / (n + 1)) / (n + 2)
     if mean < TOLERANCE:
         return 0.0
     size = mean * (1 - mean) / variance - 1

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.common.limits import TOLERANCE
 from runner.common.text import count
+from runner.records.frames import flag_kinds
 from runner.records.trial import TrialResult
+from runner.report.categories import CategorySummary
 from runner.report.model import AgentSummary, Counts, Report, TaskSummary
-from runner.report.statistics import Difference, Estimate
+from runner.report.statistics import Difference, Estimate, verdict
 
 NOTHING = "-"
+SCORE_COLUMNS = ["Mean", "95% interval", "Over", "Graded", "Errors", "Errors as 0"]
 PASS_NOTE = "The chance of a full score in k attempts, on the problems with k or more graded."
 
 
@@ -21,6 +25,8 @@ class Table:
     note: str = ""
     # So many columns, from the left, hold words. The rest hold figures.
     text_columns: int = 1
+    # So many columns, from the right, hold paths or sentences. A terminal prints them whole, under the row.
+    path_columns: int = 0
 
 
 def figure(value: float | None, sign: str = "") -> str:
@@ -62,12 +68,6 @@ def totals(counts: Counts) -> str:
     )
 
 
-def _verdict(gap: Difference) -> str:
-    if gap.low is None or gap.high is None or gap.low <= 0 <= gap.high:
-        return "unclear"
-    return "better" if gap.low > 0 else "worse"
-
-
 def summary_tables(report: Report) -> list[Table]:
     """The report's main tables, less those that would be empty."""
     tables = [
@@ -95,20 +95,19 @@ def scores_note(report: Report) -> str:
 
 
 def _scores_table(report: Report) -> Table:
-    header = ["Agent", "Mean", "95% interval", "Over", "Graded", "Errors", "Errors as 0"]
-    rows = [
-        [
-            row.agent,
-            _mean(row.score),
-            span(row.score),
-            denominator(row.score),
-            f"{row.graded:,}/{row.planned:,}",
-            whole(row.errors),
-            _mean(row.score_with_errors_as_zero),
-        ]
-        for row in report.agents
+    rows = [[row.agent, *_score_cells(row)] for row in report.agents]
+    return Table("Scores", ["Agent", *SCORE_COLUMNS], rows, scores_note(report))
+
+
+def _score_cells(row: AgentSummary | CategorySummary) -> list[str]:
+    return [
+        _mean(row.score),
+        span(row.score),
+        denominator(row.score),
+        f"{row.graded:,}/{row.planned:,}",
+        whole(row.errors),
+        _mean(row.score_with_errors_as_zero),
     ]
-    return Table("Scores", header, rows, scores_note(report))
 
 
 def baseline_table(report: Report) -> Table:
@@ -117,7 +116,7 @@ def baseline_table(report: Report) -> Table:
             return ["no overlap", *[NOTHING] * 5]
         record = f"{gap.wins}/{gap.ties}/{gap.losses}"
         chance = "<0.001" if gap.sign_test_p < 0.001 else figure(gap.sign_test_p)
-        return [_verdict(gap), figure(gap.mean, "+"), span(gap, "+"), denominator(gap), record, chance]
+        return [verdict(gap), figure(gap.mean, "+"), span(gap, "+"), denominator(gap), record, chance]
 
     others = [row for row in report.agents if report.baseline not in (None, row.agent)]
     rows = [[row.agent, *cells(row.versus_baseline)] for row in others]
@@ -147,7 +146,7 @@ def _per_agent(
     return Table(title, [label, "Agent", "Mean", "95% interval", "Over"], rows, note, 2)
 
 
-def _total_cost(row: AgentSummary) -> str:
+def total_cost(row: AgentSummary) -> str:
     if row.unpriced_trials:
         return "unknown" if row.cost_usd is None else f"at least {dollars(row.cost_usd)}"
     return dollars(row.cost_usd)
@@ -158,7 +157,7 @@ def spend_table(report: Report) -> Table:
         [
             row.agent,
             *map(whole, (row.input_tokens, row.cached_tokens, row.output_tokens)),
-            _total_cost(row),
+            total_cost(row),
             dollars(row.cost_per_trial_usd),
         ]
         for row in report.agents
@@ -173,9 +172,47 @@ def trouble_table(report: Report) -> Table:
     for row in report.agents:
         rows += [[row.agent, kind, "error, no score", whole(n)] for kind, n in row.error_kinds.items()]
         rows += [[row.agent, f"agent stopped: {stop}", "graded", whole(n)] for stop, n in row.stops.items()]
-        if row.tampered:
+        rows += [[row.agent, kind, "flagged", whole(n)] for kind, n in row.flags.items()]
+        # Jobs from before there were flags have only this.
+        if row.tampered and not row.flags.keys() & {"tampering", "suspect_changes"}:
             rows.append([row.agent, "tampering", "flagged", whole(row.tampered)])
-    return Table("Errors and early stops", ["Agent", "What", "Outcome", "Trials"], rows, text_columns=3)
+    header = ["Agent", "What", "Outcome", "Trials"]
+    return Table("Errors, early stops and flags", header, rows, text_columns=3)
+
+
+def within_jobs(jobs: list[str]) -> Callable[[str], str]:
+    """A way to write paths from their job's name on, for a page that is read on another machine."""
+
+    def place(path: str) -> str:
+        job = next((job for job in jobs if Path(path).is_relative_to(job)), None)
+        return str(Path(path).relative_to(Path(job).parent)) if job else path
+
+    return place
+
+
+def changed_scores_table(report: Report, most: int, place: Callable[[str], str]) -> Table:
+    """The first `most` scores that are not as first graded. `place` says how to write a path."""
+    rows = [
+        [
+            one.task,
+            one.agent,
+            figure(one.score_as_graded),
+            figure(one.score),
+            one.why,
+            ", ".join(map(place, one.logs_as_graded)),
+            ", ".join(map(place, one.logs)),
+        ]
+        for one in report.changed_scores[:most]
+    ]
+    more = len(report.changed_scores) - len(rows)
+    header = ["Task", "Agent", "As graded", "Score", "Why", "Logs as graded", "Logs that count"]
+    note = f"And {more:,} more. --json lists them all." if more else ""
+    return Table("Changed scores", header, rows, note, text_columns=2, path_columns=3)
+
+
+def categories_table(key: str, categories: list[CategorySummary]) -> Table:
+    rows = [[one.category or "(none)", one.agent, *_score_cells(one)] for one in categories]
+    return Table(f"By {key}", [key, "Agent", *SCORE_COLUMNS], rows, text_columns=2)
 
 
 def grid(report: Report) -> dict[str, dict[str, TaskSummary]]:
@@ -195,12 +232,17 @@ def tasks_table(report: Report) -> Table:
     return Table("Tasks", ["Task", *agents], rows, "Mean score (graded/planned).")
 
 
+def _status(trial: TrialResult) -> str:
+    details = [*([trial.error.kind] if trial.error else []), *flag_kinds(trial)]
+    return f"{trial.status}: {', '.join(details)}" if details else trial.status
+
+
 def trials_table(trials: list[TrialResult]) -> Table:
     rows = [
         [
             trial.task,
             trial.agent,
-            f"{trial.status}: {trial.error.kind}" if trial.error else trial.status,
+            _status(trial),
             NOTHING if trial.seed is None else str(trial.seed),
             str(trial.attempt),
             figure(trial.score),

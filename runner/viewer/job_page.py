@@ -1,13 +1,14 @@
 """The page of one job or several, served or as a file to share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.records.frames import duration, unusual_stop
+from runner.records.frames import duration, flag_kinds, unusual_stop
 from runner.records.job import Job
 from runner.records.trial import TrialResult
 from runner.report import tables
+from runner.report.flags import changed_score
 from runner.report.merge import merge
 from runner.report.model import Report, build_report, passed
 from runner.viewer.chart import cost_chart, score_range
@@ -46,6 +47,7 @@ def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
         **_figures(report),
         grid=paged(list(tables.grid(report).items()), query.one("rows")),
         trials=paged(listed, query.one("page")),
+        extra=[],
         query=query,
         name=folder.name,
         all_agents=everything.agents,
@@ -57,7 +59,7 @@ def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
     )
 
 
-def standalone_page(report: Report, trials: list[TrialResult]) -> str:
+def standalone_page(report: Report, trials: list[TrialResult], extra: Sequence[tables.Table] = ()) -> str:
     """The page as one file, with styles and no script, logs or files. Full scores are listed last."""
     grid = list(tables.grid(report).items())
     return render(
@@ -65,6 +67,7 @@ def standalone_page(report: Report, trials: list[TrialResult]) -> str:
         **_figures(report),
         grid=paged(grid, "", len(grid) or 1),
         trials=paged(sorted(trials, key=passed), "", TRIALS_IN_A_FILE),
+        extra=extra,
         standalone=True,
         running=False,
     )
@@ -76,6 +79,7 @@ def _figures(report: Report) -> dict[str, Any]:
         "title": " + ".join(Path(job).name for job in report.jobs),
         "report": report,
         "tables": tables,
+        "changed": tables.changed_scores_table(report, TRIALS_IN_A_FILE, tables.within_jobs(report.jobs)),
         "score_range": score_range(report),
         "chart": cost_chart(report),
         "cost": sum(costs) if costs else None,
@@ -87,6 +91,7 @@ def _figures(report: Report) -> dict[str, Any]:
 
 def _caveats(trial: TrialResult) -> list[str]:
     found = [name for name in ("failed a gate", "tampering") if SHOW[name](trial)]
+    found += [kind for kind in flag_kinds(trial) if kind not in found]
     return [f"agent: {stop}", *found] if (stop := unusual_stop(trial)) else found
 
 
@@ -94,6 +99,8 @@ def _why(trial: TrialResult) -> str:
     """The first reason for which the trial did not get a full score."""
     if passed(trial):
         return ""
+    if change := changed_score(trial):
+        return change.why
     reasons = (reason for step in trial.steps for reason in step.reasons)
     text = f"{trial.error.kind}: {trial.error.cause}" if trial.error else next(reasons, "")
     return text if len(text) <= 140 else f"{text[:140]}..."

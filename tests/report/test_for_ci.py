@@ -1,0 +1,54 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from runner.records.job import load_job, slot_of
+from runner.report.gate import gate_means, shortfalls
+from runner.report.junit import to_junit
+from runner.report.merge import merge
+from runner.report.model import build_report
+from tests.support.cli import runner
+from tests.support.made_jobs import harbor_result, made_trial, write_harbor_job, write_job
+
+
+def test_junit_has_a_case_for_each_trial(tmp_path):
+    odd = "<a>\x1b\uffff&"
+    trials = [made_trial("pass"), made_trial(odd, score=0.9999), made_trial("error", score=None)]
+    job = write_job(tmp_path / "job", trials, planned=[*trials, made_trial("late")])
+    root = ElementTree.fromstring(to_junit(merge([load_job(job)])))
+    outcomes = {case.get("name"): case[0].tag for case in root.iter("testcase")}
+    assert outcomes == {
+        "pass": "system-out",
+        "<a>\\x1b\ufffd&": "failure",
+        "error": "error",
+        "late": "skipped",
+    }
+    for node in (root, root[0]):
+        assert [node.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+    assert root.find(".//failure").get("message") == "score 0.999"
+    assert root.find(".//error").get("type") == "VerifierTimeoutError"
+
+
+def test_junit_gives_harbors_attempts_names_of_their_own(tmp_path):
+    job = write_harbor_job(tmp_path / "job", [harbor_result("a", {"reward": 1}) for _ in range(2)], planned=2)
+    root = ElementTree.fromstring(to_junit(merge([load_job(job)])))
+    assert [case.get("name") for case in root.iter("testcase")] == ["a", "a #2"]
+
+
+def test_the_gate_takes_the_reports_mean_with_errors_as_zero(tmp_path):
+    trials = [made_trial("a", seed=seed, attempt=attempt) for seed in (0, 1) for attempt in (1, 2)]
+    trials += [made_trial("b", score=0.5), made_trial("b", score=None, attempt=2)]
+    means = gate_means((slot_of(trial), trial.score) for trial in trials)
+    (row,) = build_report(merge([load_job(write_job(tmp_path / "job", trials))])).agents
+    assert means == {"x": row.score_with_errors_as_zero.mean} == {"x": 0.625}
+    assert not shortfalls(means, 0.625) and not shortfalls({"x": 0.1 + 0.7}, 0.8)
+    assert "mean of 0.9999, under --min-mean 1" in shortfalls({"x": 0.99999}, 1)[0]
+
+
+@pytest.mark.slow
+def test_report_writes_its_file_before_the_gate_fails_and_unfinished_trials_cannot_pass_it(tmp_path):
+    job = write_job(tmp_path / "job", [made_trial("a")], planned=[made_trial("a"), made_trial("b")])
+    done = runner("report", job, "--junit", "-o", tmp_path / "out.xml", "--min-mean", 0.6, expect=1)
+    assert "x has a mean of 0.5" in done.stderr
+    assert ElementTree.parse(tmp_path / "out.xml").getroot().get("tests") == "2"
+    runner("report", job, "--min-mean", 0.5, expect=0)
