@@ -10,10 +10,10 @@ from markdown_it import MarkdownIt
 from runner.authoring.review import review_tasks
 from runner.authoring.review.markdown import to_markdown
 from runner.authoring.review.run import approve
-from runner.authoring.review.shell import commands
 from runner.bundle.load import load_task
 from runner.bundle.reviews import RecordedCheck, record_validation
 from runner.common.errors import InputError
+from runner.common.shell_syntax import commands
 from tests.authoring.review_gallery import HALF, METRICS, TRAP, base, metrics, record, toml, write_sound
 from tests.support.cli import runner, runner_json
 

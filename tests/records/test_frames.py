@@ -3,7 +3,8 @@ from tests.support.made_jobs import made_trial
 
 PUBLIC = (
     "task seed attempt agent model status score stop error_kind error_phase error tampered input_tokens "
-    "cached_tokens output_tokens cost_usd started_at seconds backend digest identity dir score_as_graded flags flag_details replaced_images"
+    "cached_tokens output_tokens cost_usd started_at seconds backend digest identity dir "
+    "score_as_graded flags flag_details replaced_images"
 )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.packages import is_distro_install, package_names, pip_arguments, values_of
-from runner.authoring.review.shell import ShellCommand
 from runner.authoring.review.subject import Subject, TextFile, line_at
 from runner.bundle.task import Step
+from runner.common.shell_syntax import ShellCommand
 
 _REWARD = re.compile(r"reward\.(?:txt|json)|rewardkit")
 _URL = re.compile(r"(?:https?|ftp|git|ssh)://(?!127\.|0\.0\.0\.0)[\w-]+(?:\.[\w-]+)+")

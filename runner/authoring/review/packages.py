@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.shell import ShellCommand, commands
 from runner.authoring.review.subject import Subject, line_at
+from runner.common.shell_syntax import ShellCommand, commands
 
 # Options of pip and uv that are followed by a value.
 _TAKES_VALUE = re.compile(

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.shell import ShellCommand, commands
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.dockerfile import Dockerfile, read_dockerfile
 from runner.bundle.task import Environment, Task
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import decode
+from runner.common.shell_syntax import ShellCommand, commands
 from runner.common.strict import toml_line, yaml_line
 
 _CODE = (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".go", ".rs", ".bat")

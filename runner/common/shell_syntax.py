@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ _TOKEN = re.compile(
       | (?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )
+_LINE_END = re.compile(r"(?<!\\)\n")
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "{", "}"})
 _WRAPPERS = frozenset({"sudo", "env", "exec", "time", "command", "nohup", "timeout"})
 _NOT_THE_PROGRAM = re.compile(r"[A-Za-z_]\w*=.*|-.*|[\d.]+[smh]?", re.DOTALL)
@@ -31,6 +33,11 @@ class ShellCommand:
     # The operator after it, such as `&&` or a newline.
     then: str
     uses_status: bool
+    # The targets of `<`, and what a here-document or `<<<` gives it to read.
+    reads: tuple[str, ...] = ()
+    given: str = ""
+    # Such as `NAME=value`, before the program or alone.
+    settings: tuple[str, ...] = ()
 
     @property
     def program(self) -> str:
@@ -39,46 +46,49 @@ class ShellCommand:
 
 def commands(script: str) -> list[ShellCommand]:
     found = []
-    words: list[str] = []
-    writes: list[str] = []
+    # The words of the command so far, by the redirection that each follows.
+    parts: dict[str, list[str]] = defaultdict(list)
     start, redirect = 1, ""
     for line, kind, text in _tokens(script + "\n"):
         if kind == "operator":
-            if words or writes:
-                found.append(_command(start, words, writes, text))
-            words, writes, redirect = [], [], ""
+            if parts[""] or parts[">"]:
+                found.append(_command(start, parts, text))
+            parts, redirect = defaultdict(list), ""
             continue
-        start = start if words or writes else line
-        if kind == "redirect":
-            redirect = "" if ">&" in text else text
-            continue
-        word = re.sub(r"""["']""", "", text)
-        if not redirect:
-            words.append(word)
-        elif ">" in redirect:
-            writes.append(word)
-        redirect = ""
+        start = start if parts[""] or parts[">"] else line
+        if kind == "heredoc":
+            parts["<<<"].append(text)
+        elif kind == "redirect":
+            redirect = "" if ">&" in text else ">" if ">" in text else text
+        else:
+            parts[redirect].append(re.sub(r"""["']""", "", text))
+            redirect = ""
     return found
 
 
 def _tokens(script: str) -> Iterator[tuple[int, str, str]]:
-    """Each word, redirection and operator with its line. Comments and here-documents are passed over."""
+    """Each word, redirection and operator with its line. A here-document stands in its marker's place."""
     position, line = 0, 1
-    markers: list[str] = []
+    # Where the next command starts, while the rest of a line with here-documents is read.
+    resume = 0
     while token := _TOKEN.match(script, position):
         kind, end = str(token.lastgroup), token.end()
         if kind == "heredoc":
-            markers.append(token["marker"])
+            opening = resume or next(_LINE_END.finditer(script, end), token).end()
+            marker = re.compile(rf"^\t*{re.escape(token['marker'])}\n", re.MULTILINE)
+            closing = marker.search(script, opening)
+            resume = closing.end() if closing else len(script)
+            yield line, kind, script[opening : closing.start() if closing else None]
         elif kind not in ("skip", "other"):
             yield line, kind, token[0]
-        while markers and token[0] == "\n":
-            closing = re.compile(rf"^\t*{re.escape(markers.pop(0))}\n", re.MULTILINE).search(script, end)
-            end = closing.end() if closing else len(script)
+        if resume and token[0] == "\n":
+            end, resume = max(end, resume), 0
         line += script.count("\n", position, end)
         position = end
 
 
-def _command(line: int, words: list[str], writes: list[str], then: str) -> ShellCommand:
+def _command(line: int, parts: dict[str, list[str]], then: str) -> ShellCommand:
+    words = parts[""]
     keywords = next((index for index, word in enumerate(words) if word not in _KEYWORDS), len(words))
     program = keywords
     while program < len(words) and (
@@ -88,5 +98,13 @@ def _command(line: int, words: list[str], writes: list[str], then: str) -> Shell
     # `command -v curl` runs nothing.
     run = () if words[keywords : keywords + 2] == ["command", "-v"] else tuple(words[program:])
     return ShellCommand(
-        line, tuple(words[:keywords]), run, tuple(writes), then, any("$?" in word for word in words)
+        line,
+        tuple(words[:keywords]),
+        run,
+        tuple(parts[">"]),
+        then,
+        uses_status=any("$?" in word for word in words),
+        reads=tuple(parts["<"]),
+        given="".join(parts["<<<"]),
+        settings=tuple(word for word in words[keywords:program] if "=" in word and word[0] != "-"),
     )
