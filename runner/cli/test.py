@@ -28,6 +28,7 @@ class Format(StrEnum):
     json = "json"
     markdown = "markdown"
     junit = "junit"
+    html = "html"
 
 
 @app.command(epilog="Example: runner test agent.yaml --parallel-test-cases 4 --output report.xml")
@@ -42,8 +43,8 @@ def test(
         Format | None,
         typer.Option(
             "--format",
-            metavar="json|markdown|junit",
-            help="Of --output. Default: markdown for .md, junit for .xml, else json.",
+            metavar="json|markdown|junit|html",
+            help="Of --output. Default: markdown for .md, junit for .xml, html for .html, else json.",
         ),
     ] = None,
     parallel_test_cases: Annotated[

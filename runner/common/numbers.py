@@ -38,7 +38,9 @@ class WrittenNumber:
 
     @property
     def is_year(self) -> bool:
-        return re.fullmatch(r"(19|20)[0-9]{2}", self.text) is not None
+        """Whether it is a year, or a range of years."""
+        years = r"(19|20)[0-9]{2}( ?[-/\u2010-\u2013\uff0d] ?(19|20)?[0-9]{2})?"
+        return re.fullmatch(years, self.text) is not None
 
 
 def whole_number(text: str) -> WrittenNumber | None:

@@ -2,9 +2,12 @@
 
 import re
 
-from runner.common.numbers import NUMBER, WrittenNumber, read_number, whole_number
+from runner.common.numbers import WrittenNumber, whole_number
+from runner.conversations.notation import numbers_in, plain
 
-_ANSWER = re.compile(r"answer[*_`]*(?:\s*:|\s+is\b)", re.I)
+_ANSWER = re.compile(r"answer[*_`]*(?:\s*:|\s+is\b)|答案[*_` ]*[是为為:]|答えは", re.I)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*(\{)?")
+_EQUALS = re.compile(r"[ )}$*]*[=≈][ $*]*")
 _BOLD = re.compile(r"\*\*[^*\n]+\*\*|__[^_\n]+__")
 
 
@@ -12,13 +15,27 @@ class NoAnswer(ValueError):
     """The text does not give one number that can be used."""
 
 
-def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
-    """The whole text if it is a number; else the one after "answer" or "=", in bold, or on its own."""
+def only_number(text: str) -> WrittenNumber | None:
+    """The number, if the text is nothing else."""
+    text = plain(text).strip().removesuffix(".").removesuffix("。")
+    if maths := re.fullmatch(r"\$\$?([^$]+)\$\$?|\\[(\[](.+)\\[)\]]", text, re.S):
+        text = maths[1] or maths[2]
     if whole := whole_number(text):
+        return whole
+    first = next(numbers_in(text), None)
+    return first if first and first.value is not None and text.strip(" *_`})") == first.text else None
+
+
+def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
+    """The whole text if it is a number; else the one in a box, after "answer" or "=", in bold, or alone."""
+    if whole := only_number(text):
         return whole
     if strict:
         raise NoAnswer("no number found: with extract: strict, the whole reply must be a number")
-    numbers = [read_number(match) for match in NUMBER.finditer(text) if not _touches_letters(match)]
+    text = plain(text)
+    if (box := _last_box(text)) is not None:
+        return _only_one(list(numbers_in(re.split("[=≈]", box)[-1])), "no number found in \\boxed{}")
+    numbers = [number for number in numbers_in(text) if not _is_working(number, text)]
     last_answer = max((match.end() for match in _ANSWER.finditer(text)), default=-1)
     for mark in (last_answer, max(text.rfind("="), text.rfind("≈"))):
         if mark >= 0 and (after := [number for number in numbers if number.start >= mark]):
@@ -26,21 +43,40 @@ def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
     bold = {index for match in _BOLD.finditer(text) for index in range(*match.span())}
     if len(in_bold := _distinct([number for number in numbers if number.start in bold])) == 1:
         return in_bold[0]
-    candidates = _distinct([number for number in numbers if not number.is_year] or numbers)
+    return _only_one([number for number in numbers if not number.is_year] or numbers, "no number found")
+
+
+def _only_one(numbers: list[WrittenNumber], if_none: str) -> WrittenNumber:
+    candidates = _distinct(numbers)
     if len(candidates) == 1:
         return candidates[0]
     if not candidates:
-        raise NoAnswer("no number found")
+        raise NoAnswer(if_none)
     listing = ", ".join(number.text for number in candidates[:10]) + (", ..." if candidates[10:] else "")
     raise NoAnswer(f"ambiguous answer: {listing}")
 
 
-def _touches_letters(match: re.Match[str]) -> bool:
-    """Whether the number is part of a word, as in Q4, 2nd and FY_2009."""
-    text = match.string
-    before = text[max(0, match.start() - 2) : match.start()].removesuffix("_")[-1:]
-    after = text[match.end() : match.end() + 2].removeprefix("_")[:1]
-    return (before.isalpha() and not match["currency"]) or (after.isalpha() and not match["percent"])
+def _last_box(text: str) -> str | None:
+    """What the last `\\boxed{}` holds."""
+    boxes = list(_BOX.finditer(text))
+    if not boxes:
+        return None
+    rest, depth = text[boxes[-1].end() :], 1
+    if not boxes[-1][1]:
+        return re.split(r"[$\n]", rest, maxsplit=1)[0]
+    for brace in re.finditer("[{}]", rest):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return rest[: brace.start()]
+    raise NoAnswer("the last \\boxed{ is not closed, so its number may be cut off")
+
+
+def _is_working(number: WrittenNumber, text: str) -> bool:
+    """Whether it is a sum whose result follows, like `12 - 5` in `12 - 5 = 7`."""
+    if number.value is not None:
+        return False
+    start = text.find(number.text, max(0, number.start - len(number.text)))
+    return _EQUALS.match(text, start + len(number.text)) is not None
 
 
 def _distinct(numbers: list[WrittenNumber]) -> list[WrittenNumber]:

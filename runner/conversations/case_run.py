@@ -10,6 +10,7 @@ from runner.agents.tools.user_code import describe_exception
 from runner.common.cancel import Cancel
 from runner.common.deadline import Deadline
 from runner.common.errors import Cancelled
+from runner.common.text import without_thinking
 from runner.conversations import documents
 from runner.conversations.cases import Case, MetricConfig, Turn
 from runner.conversations.grader import GraderContext, PriorTurn
@@ -122,7 +123,7 @@ class CaseRun:
     def _grade(self, turn: Turn, result: TurnResult, metrics: list[MetricConfig]) -> None:
         context = GraderContext(
             turn_input=turn.input,
-            agent_response=result.response or "",
+            agent_response=without_thinking(result.response or ""),
             ground_truth=turn.ground_truth,
             tool_invocations=tuple(result.tool_invocations),
             retrieval_context=None if turn.retrieval_context is None else tuple(turn.retrieval_context),
@@ -130,7 +131,8 @@ class CaseRun:
             test_case_name=self._case.name,
             turn_config=turn.turn_config,
             prior_turns=tuple(
-                PriorTurn(t.input, t.response, tuple(t.tool_invocations)) for t in self._results
+                PriorTurn(t.input, t.response and without_thinking(t.response), tuple(t.tool_invocations))
+                for t in self._results
             ),
         )
         all_details: dict[str, Any] = {}

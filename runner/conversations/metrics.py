@@ -11,7 +11,7 @@ from typing import Any
 from runner.agents.tools.user_code import awaited, describe_exception
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.numbers import EXACT, WrittenNumber, whole_number
-from runner.conversations.answers import NoAnswer, find_answer
+from runner.conversations.answers import NoAnswer, find_answer, only_number
 from runner.conversations.cases import MetricConfig
 from runner.conversations.grader import GraderContext, GraderResult
 from runner.records.test_report import MetricScore
@@ -105,7 +105,7 @@ def _why_punctuation_is_suspect(truth: str) -> str | None:
 
 
 def _expected(metric: MetricConfig, truth: str) -> Decimal:
-    number = whole_number(truth)
+    number = only_number(truth)
     if number is None:
         raise NoAnswer(f"ground_truth {truth!r} is not a number")
     return _value(metric, number, "ground_truth ")
@@ -113,7 +113,7 @@ def _expected(metric: MetricConfig, truth: str) -> Decimal:
 
 def _value(metric: MetricConfig, number: WrittenNumber, whose: str = "") -> Decimal:
     if number.value is None:
-        raise NoAnswer(f"{whose}{number.text} is not a number")
+        raise NoAnswer(f"{whose}{number.text} is not a number that can be read whole")
     if number.percent and not metric.accept_percent:
         raise NoAnswer(f"{whose}{number.text} is a percentage, and accept_percent is off")
     if number.grouped and not metric.accept_thousands_separators:

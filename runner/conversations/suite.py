@@ -60,7 +60,7 @@ def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path 
         source for source in (config.path, case_file and config.path.parent / case_file, script) if source
     ]
     metrics = evaluations.metrics if evaluations else []
-    config.warnings.extend(suspect_checks(metrics, cases))
+    config.warnings.extend(suspect_checks(metrics, cases, config.tools))
     return Suite(config, cases, metrics, execution, route, replies, sources)
 
 

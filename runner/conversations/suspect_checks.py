@@ -3,15 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from runner.agents.tools.functions import FunctionTool
 from runner.conversations.cases import Case, MetricConfig, Turn, inherit, metrics_for
 from runner.conversations.metrics import why_suspect
 
 
-def suspect_checks(defaults: Sequence[MetricConfig], cases: Sequence[Case]) -> list[str]:
+def suspect_checks(
+    defaults: Sequence[MetricConfig], cases: Sequence[Case], tools: Sequence[FunctionTool]
+) -> list[str]:
     """One line for each kind, with the first place where it occurs."""
     first: dict[str, str] = {}
     counts: Counter[str] = Counter()
+    readers = [tool.name for tool in tools if tool.needs_document]
     for number, case in enumerate(cases):
+        for name in readers if case.document is None else ():
+            warning = f"the case has no document, so the tool '{name}' has nothing to read"
+            first.setdefault(warning, case.name or f"test_cases[{number}]")
+            counts[warning] += 1
         for index, turn in enumerate(case.all_turns):
             for warning in (*_about_turn(defaults, case, turn), *_replaced_graders(defaults, case, turn)):
                 first.setdefault(warning, f"{case.name or f'test_cases[{number}]'}, turn {index}")

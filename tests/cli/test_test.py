@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import signal
@@ -36,6 +37,16 @@ def folder(tmp_path):
     (tmp_path / "agent.yaml").write_text(AGENT)
     (tmp_path / "script.yaml").write_text(SCRIPT)
     return tmp_path
+
+
+def test_the_html_report_shows_a_models_markup_as_text(folder):
+    reply = "```\n</pre><script>alert(1)</script> ![x](http://a.test/)"
+    (folder / "script.yaml").write_text(json.dumps({"replies": [{"reply": reply}]}))
+    (folder / "agent.yaml").write_text(AGENT.replace("Demo Agent!", "a</title><img src=x>"))
+    runner(*SCRIPTED, "-o", "report.HTML", cwd=folder, expect=1)
+    page = (folder / "report.HTML").read_text()
+    assert page.startswith("<!doctype html>") and "<table>" in page and html.escape(reply) in page
+    assert "<script" not in page and "<img" not in page
 
 
 def test_the_console_and_the_saved_reports(folder):

@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 
 import pytest
@@ -9,6 +10,7 @@ from runner.conversations.answers import NoAnswer, find_answer
 from runner.conversations.cases import MetricConfig
 from runner.conversations.grader import GraderContext, GraderResult
 from runner.conversations.metrics import equality, evaluate, numeric
+from runner.conversations.suite_run import run_suite
 
 metric = MetricConfig.model_construct
 LENIENT = metric(accept_percent=True, accept_thousands_separators=True)
@@ -38,6 +40,39 @@ LENIENT = metric(accept_percent=True, accept_thousands_separators=True)
         ("Q4 of FY_2009, the 2nd, gave 12 million", "12"),
         ("Over 2008-2009 it rose 7", "7"),
         ("That was in 2009", "2009"),
+        ("The answer is $7{,}250$.", "7250"),
+        (r"The answer is $7\,250$.", "7250"),
+        (r"The answer is \$1,\!000.50", "1000.5"),
+        ("The answer is 7'250", "7250"),
+        (r"With 3 boxes at x = 4 each, the total is \boxed{12}.", "12"),
+        (r"The answer is 3? No: $\boxed{x = -\dfrac{1}{4}}$, as 2 = 2", "-0.25"),
+        (r"\boxed{1} is wrong. \boxed{\text{12 cm}^2}", "12"),
+        (r"\boxed{45^\circ}", "45"),
+        (r"\boxed{12.5\%}", "0.125"),
+        (r"\boxed{- 5}", "-5"),
+        ("答案是42。", "42"),
+        ("第3步，答案是-４２个", "-42"),
+        ("结果为负5", "-5"),
+        ("合計は1，250円です", "1250"),
+        ("The answer is 3/4", "0.75"),
+        ("The answer is -1 1/2 cups", "-1.5"),
+        ("The answer is 1½", "1.5"),
+        (r"The answer is 2\frac{1}{2}", "2.5"),
+        (r"The answer is \frac12", "0.5"),
+        (r"The answer is 3 \times 10^8", "3e8"),
+        (r"The answer is $1.5\cdot10^{-3}$ m", "0.0015"),
+        ("It is 3×10⁸ m/s", "3e8"),
+        ("The answer is 10**3", "1000"),
+        ("The answer is 12 - 5 = 7, up from 5", "7"),
+        ("The answer is 5!", "5"),
+        ("The answer is 5 m²", "5"),
+        ("The answer is 7 (12 less 5)", "7"),
+        ("The answer is $5/share", "5"),
+        ("The answer is **7** - 2 more than before", "7"),
+        ("The answer is 7\n- 3 came from sales", "7"),
+        ("Result:\n- 7 units", "7"),
+        ("The answer is: - 7", "-7"),
+        ("In 2008 250 were sold", "250"),
     ],
 )
 def test_finding_the_answer(reply, value):
@@ -51,7 +86,7 @@ def test_finding_the_answer(reply, value):
         ("**5** or **7**", "5", {}, "ambiguous answer"),
         ("", "0", {}, "no number found"),
         ("NaN", "0", {}, "no number found"),
-        ("25.5m", "25", {}, "no number found"),
+        ("25.5m", "25", {}, "25.5m is not a number"),
         ("It is 5", "5", {"extract": "strict"}, "no number found"),
         ("1,5", "15", {"accept_thousands_separators": True}, "1,5 is not a number"),
         ("1.234,56", "1.234", {}, "not a number"),
@@ -74,6 +109,49 @@ def test_numeric_failures_say_why(reply, truth, settings, reason):
     assert result.score == 0 and reason in result.reason
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        *(
+            "2^3",
+            "2³",
+            r"2\sqrt{3}",
+            r"\sqrt{2}",
+            r"\sqrt[3]{2}",
+            "2√3",
+            r"2\pi",
+            r"\frac{\pi}{2}",
+            r"\frac{2}{x}",
+        ),
+        *("2 + 3", "2 x 3", "2-3", "2–3", "2:30", "2/3/2020", "2/0", "2 300", "2万", "3分之2", "2k", "x + 2"),
+        *(
+            r"2.\overline{3}",
+            "2 and a half",
+            "2 out of 3",
+            r"2 \pm 3",
+            "2,3",
+            "2{,}3",
+            r"\frac{2+1}{3}",
+            "e^{2.5}",
+        ),
+    ],
+)
+@pytest.mark.parametrize("reply", ["{}", "The answer is {}, unlike 7.", r"7 = 7, so \boxed{{{}}}"])
+def test_a_piece_of_a_longer_number_is_never_the_answer(reply, written):
+    for piece in ("2", "3", "7", "2.5", "-3"):
+        result = numeric(LENIENT, reply.format(written), piece)
+        assert result.score == 0 and "outside" not in result.reason
+
+
+def test_a_box_without_one_number_is_not_passed_over():
+    for reply in (r"The answer is 3: \boxed{none}", r"\boxed{3, 4}", r"\boxed{3"):
+        assert numeric(LENIENT, reply, "3").score == 0
+
+
+def test_the_ground_truth_and_a_strict_reply_may_be_fractions():
+    assert numeric(metric(extract="strict"), r"$\frac{1}{3}$", "2/6").score == 1
+
+
 @given(st.decimals(-(10**12), 10**12, places=5), st.integers(1, 10**6))
 def test_the_boundary_is_inclusive_and_exact(truth, size):
     gap = Decimal(size) / 10**5
@@ -82,7 +160,7 @@ def test_the_boundary_is_inclusive_and_exact(truth, size):
     assert numeric(settings, f"{truth + gap + Decimal('1e-12'):f}", f"{truth:f}").score == 0
 
 
-@given(st.text("0123456789.,-+eE%$()*_= aQ≈\n", max_size=25))
+@given(st.text("0123456789.,-+eE%$()*_= aQ≈\n/^{}×½²是", max_size=25))
 def test_any_text_is_scored(reply):
     try:
         value = find_answer(reply).value
@@ -126,3 +204,30 @@ def test_what_a_grader_may_return(returned, threshold, score, passed, error):
 @pytest.mark.parametrize("minus", "\u2010\u2011\u2012\uff0d")
 def test_a_typeset_hyphen_is_a_minus_but_not_inside_a_range(minus):
     assert find_answer(f"In 2008{minus}2009 it was {minus}7.").value == -7
+
+
+@pytest.mark.parametrize(
+    ("reply", "passed"),
+    [
+        ("<think>The answer is 5</think>\n7", True),
+        ("The answer is 5</think>7", True),
+        ("<THINK>The answer is 7</THINK>5", False),
+        ("<think>The answer is 7", False),
+    ],
+)
+def test_no_metric_sees_thinking(project, reply, passed):
+    project.file("exact.py", "def is_seven(context):\n    return context.agent_response == '7'\n")
+    project.file("script.yaml", json.dumps({"replies": [{"reply": reply}]}))
+    metrics = [{"metric": "numeric"}, {"metric": "equality"}, {"type": "code", "grader": "exact:is_seven"}]
+    cases = [{"input": "hi", "ground_truth": "7"}]
+    suite = project.load(
+        script=project.folder / "script.yaml", evaluations={"metrics": metrics}, test_cases=cases
+    )
+    (case,) = run_suite(suite).results
+    assert ([one.passed for one in case.metric_results], case.agent_response) == ([passed] * 3, reply)
+
+
+def test_lookup_with_no_document_is_a_warning_at_load(project):
+    cases = [{"name": "has", "input": "a", "document": {"table": []}}, {"name": "lacks", "input": "b"}]
+    warnings = project.load(tools=[{"name": "lookup"}, {"name": "add"}], test_cases=cases).warnings
+    assert warnings == ["lacks: the case has no document, so the tool 'lookup' has nothing to read"]

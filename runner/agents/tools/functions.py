@@ -34,6 +34,11 @@ class FunctionTool:
         self._types = {name: _adapter(parameter, function) for name, parameter in self._named.items()}
         self._schemas = {hidden: self._schema(hidden) for hidden in (False, True)}
 
+    @property
+    def needs_document(self) -> bool:
+        """Whether it is a `lookup` that reads the case's document: the built-in one, or a user's own."""
+        return DOCUMENT in self._named and "lookup" in (self.name, getattr(self.function, "__name__", ""))
+
     def hides_document(self, document: Any) -> bool:
         return DOCUMENT in self._named and (document is not None or self.function is builtin.lookup)
 

@@ -1,1 +1,1 @@
-"""The Markdown and JUnit forms of a test report, its totals, and saving it."""
+"""The Markdown, HTML and JUnit forms of a test report, its totals, and saving it."""

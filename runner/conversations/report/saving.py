@@ -9,17 +9,18 @@ from pathlib import Path
 
 from runner.common.errors import InputError, MachineError
 from runner.common.files import write_atomic
+from runner.conversations.report.html import to_html
 from runner.conversations.report.junit import to_junit
 from runner.conversations.report.markdown import to_markdown
 from runner.records.test_report import SuiteReport
 
-_FORMATS = {".md": "markdown", ".markdown": "markdown", ".xml": "junit"}
+_FORMATS = {".md": "markdown", ".markdown": "markdown", ".xml": "junit", ".html": "html", ".htm": "html"}
 
 
 def render(report: SuiteReport, form: str) -> str:
     if form == "json":
         return json.dumps(report.document(), indent=2, allow_nan=False) + "\n"
-    return to_markdown(report) if form == "markdown" else to_junit(report)
+    return {"markdown": to_markdown, "junit": to_junit, "html": to_html}[form](report)
 
 
 def check_output(path: Path, sources: Sequence[Path]) -> None:
