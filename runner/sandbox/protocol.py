@@ -144,6 +144,8 @@ class HealthProbe:
     timeout: float = 30
     start_period: float = 0
     retries: int = 3
+    # The interval during the start period.
+    start_interval: float = 5
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,16 @@ class Compose:
 
 
 @dataclass(frozen=True)
+class ServiceProxy:
+    """The way out for the compose services of a sandbox whose own way out is one of its `ports`."""
+
+    ports: Mapping[int, ConnectionHandler]
+    # The variables that lead to it, given the host names that are reached directly.
+    env: Callable[..., Mapping[str, str]]
+    files: Sequence[Member] = ()
+
+
+@dataclass(frozen=True)
 class SandboxSpec:
     image: Image
     # "none" is loopback only; "open" needs `Abilities.open_network`; "host" shares the host's network.
@@ -203,6 +215,8 @@ class SandboxSpec:
     # Join this running sandbox's network, and with it its `ports`, without being seen from it.
     beside: "Sandbox | None" = None
     compose: Compose | None = None
+    # For a back end without `Abilities.open_network`. With none, the services are offline.
+    service_proxy: ServiceProxy | None = None
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def test_ak_adds_to_the_options_of_a_job_file(tmp_path):
 def test_a_dry_run_lists_what_would_be_refused(tmp_path):
     write_task(tmp_path / "set/plain")
     write_task(tmp_path / "set/gpu", {"task.toml": OFFLINE + "gpus = 1"})
-    write_task(tmp_path / "set/compose", {"environment/docker-compose.yaml": "services: {main: {}}"})
+    write_task(tmp_path / "set/compose", {"environment/docker-compose.yaml": "services: {main: {tty: true}}"})
     printed = runner("run", "set", "-k", 4, "--dry-run", cwd=tmp_path, expect=3).stdout
     assert "12 trials" in printed and "needs a GPU" in printed and "docker-compose.yaml" in printed
     runner("run", "set", cwd=tmp_path, expect=3)

@@ -178,11 +178,13 @@ def test_trials_fill_the_cluster_as_far_as_what_they_declare_allows(driver, decl
 def test_what_no_node_can_run_is_refused_before_anything_starts(driver):
     write_task(driver.files / "tasks/wide", {"task.toml": f"{OFFLINE}cpus = 4\n"})
     write_task(driver.files / "tasks/large", {"task.toml": f"{OFFLINE}memory_mb = 2048\n"})
-    write_task(driver.files / "tasks/composed", {"environment/docker-compose.yaml": "services: {main: {}}\n"})
+    write_task(
+        driver.files / "tasks/composed", {"environment/docker-compose.yaml": "services: {main: {tty: true}}"}
+    )
     output = driver.run("run", "tasks", expect=3)
     assert "wide cannot run here: it needs 4 CPUs on one node, and the most that any offers is 3" in output
     assert "2,048 MiB of memory" in output
-    assert "compose file" in output
+    assert "services.main.tty" in output
     assert not driver.job.exists()
 
 

@@ -10,10 +10,9 @@ from runner.authoring.review.images import is_untagged
 from runner.authoring.review.subject import Subject
 from runner.bundle.notices import split_place
 from runner.common.errors import InputError
-from runner.common.files import read_text
 from runner.common.strict import yaml_line
-from runner.common.yaml_files import parse_yaml
-from runner.sandbox.compose_privileges import service_privileges
+from runner.sandbox.compose.documents import Document, read_documents
+from runner.sandbox.compose.privileges import service_privileges
 
 # The key of a service, the finding's id, its message and its fix.
 _Fault = tuple[str, str, str, str]
@@ -25,20 +24,19 @@ _SUPPLIED = re.compile(r"\$\{?(HOST_\w+_PATH|CONTEXT_DIR)\}?(?!.*\.\.)")
 def services(subject: Subject) -> Iterator[Finding]:
     for path in dict.fromkeys(filter(None, (environment.compose for environment in subject.environments))):
         try:
-            # These two tags are Compose's own, and only say how files are merged.
-            text = re.sub(r"!(reset|override)\b", "", read_text(path))
-            document = parse_yaml(text, path)
+            documents = list(read_documents(path))
         except InputError as error:
             yield subject.finding("compose-syntax", path, *split_place(error, path), "Correct the file.")
             continue
-        yield from _services(subject, path, text, document)
+        for document in documents:
+            yield from _services(subject, path, document)
 
 
-def _services(subject: Subject, path: Path, text: str, document: object) -> Iterator[Finding]:
-    listed = document.get("services") if isinstance(document, dict) else None
+def _services(subject: Subject, path: Path, document: Document) -> Iterator[Finding]:
+    listed = document.content.get("services")
     for name, service in listed.items() if isinstance(listed, dict) else ():
         for key, id, message, fix in _faults(service) if isinstance(service, dict) else ():
-            line = yaml_line(text, ("services", name, key))
+            line = yaml_line(document.text, ("services", name, key))
             yield subject.finding(id, path, line, f"the service {name} {message}.", fix)
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from runner.common.cancel import CloseOnce
 from runner.sandbox.archive import Member
-from runner.sandbox.docker.compose.project import ComposeProject, checked_model, main_source
+from runner.sandbox.compose.checks import main_source
+from runner.sandbox.docker.compose.project import ComposeProject, check_project
 from runner.sandbox.docker.containers.launch import launch
 from runner.sandbox.docker.containers.ports import PYTHON_IMAGE, Ports
 from runner.sandbox.docker.containers.sandbox import DockerSandbox
@@ -24,11 +25,9 @@ from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
     Compose,
-    ComposeUnavailable,
     Image,
     ImageSource,
     Progress,
-    Resources,
     Sandbox,
     SandboxError,
     SandboxSpec,
@@ -76,9 +75,7 @@ class DockerBackend:
         return self._builder.build(source, progress)
 
     def check_compose(self, compose: Compose) -> None:
-        if not self.abilities.compose:
-            raise ComposeUnavailable.of(compose.file, self.name)
-        checked_model(compose, self.options, Resources())
+        check_project(compose, self.options)
 
     def compose_source(self, compose: Compose) -> ImageSource | None:
         return main_source(compose)

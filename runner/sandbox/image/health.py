@@ -23,6 +23,7 @@ def health_probe(config: Mapping[str, Any] | None, shell: Sequence[str]) -> Heal
         timeout=(config.get("Timeout") or 0) / 1e9 or HealthProbe.timeout,
         start_period=(config.get("StartPeriod") or 0) / 1e9,
         retries=config.get("Retries") or HealthProbe.retries,
+        start_interval=(config.get("StartInterval") or 0) / 1e9 or HealthProbe.start_interval,
     )
 
 

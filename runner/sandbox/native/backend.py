@@ -17,10 +17,10 @@ from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
     Compose,
-    ComposeUnavailable,
     Image,
     ImageSource,
     Progress,
+    Resources,
     Sandbox,
     SandboxError,
     SandboxSpec,
@@ -66,18 +66,28 @@ class NativeBackend:
         return load_images(BuildSession(self.store, progress, self._closing, math.inf), path)
 
     def check_compose(self, compose: Compose) -> None:
-        raise ComposeUnavailable.of(compose.file, self.name)
+        from runner.sandbox.native.compose.support import supported_model
+
+        supported_model(compose, self.options, Resources())
 
     def compose_source(self, compose: Compose) -> ImageSource | None:
-        raise ComposeUnavailable.of(compose.file, self.name)
+        from runner.sandbox.compose.checks import main_source
+
+        return main_source(compose)
 
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> Sandbox:
-        if spec.compose:
-            self.check_compose(spec.compose)
-        layers = self.runtime.snapshot_layers(spec.image)
-        return self.runtime.start(self._image_layers(spec.image) if layers is None else layers, spec, files)
+        if not spec.compose:
+            return self.runtime.start(self._layers_of(spec.image), spec, files)
+        from runner.sandbox.native.compose.project import NativeProject
+        from runner.sandbox.native.compose.support import supported_model
 
-    def _image_layers(self, image: Image) -> tuple[str, ...]:
+        model = supported_model(spec.compose, self.options, spec.resources)
+        project = NativeProject(spec.compose, model, self.runtime, self._closing)
+        return project.up(spec, files, lambda source: self.build(source, lambda _: None), self._layers_of)
+
+    def _layers_of(self, image: Image) -> Sequence[str]:
+        if (layers := self.runtime.snapshot_layers(image)) is not None:
+            return layers
         if image.id not in self._layers:
             stored = self.store.find(image.id) if IMAGE_ID.fullmatch(image.id) else None
             if stored is None:

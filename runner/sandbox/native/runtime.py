@@ -1,5 +1,6 @@
 """Sandboxes on stacks of layers. Knows nothing of Dockerfiles or registries."""
 
+import errno
 import itertools
 import math
 import os
@@ -8,6 +9,8 @@ import threading
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +21,7 @@ from runner.sandbox.native.cgroups import Cgroup, Cgroups
 from runner.sandbox.native.launcher import linux, wire
 from runner.sandbox.native.launcher.wire import LauncherError
 from runner.sandbox.native.layers import Layers
-from runner.sandbox.native.sandbox import NativeSandbox, Parts
+from runner.sandbox.native.sandbox import NativeSandbox, Parts, Volume
 from runner.sandbox.native.snapshots import NativeSnapshots, is_snapshot
 from runner.sandbox.native.store import open_store, translated
 from runner.sandbox.native.supervisors import SupervisorPool
@@ -31,13 +34,26 @@ __all__ = ["NativeSandbox", "Runtime"]
 _MOST_LAYERS = 499
 _STORAGE_CHECK_SECONDS = 0.2
 _HOSTNAME = "sandbox"
-_HOSTS = f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\t{_HOSTNAME}\n".encode()
+_HOSTS = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 # Each limit's cgroup controller, and what stands in where there is none.
 _MEANS = {
     "cpus": ("cpu", "CPU affinity"),
     "memory_mb": ("memory", "polling"),
     "processes": ("pids", "RLIMIT_NPROC"),
 }
+
+
+@dataclass(frozen=True)
+class Attachments:
+    """What a sandbox shares with the others of its compose project."""
+
+    volumes: Sequence[Volume] = ()
+    # The address of each service, by name.
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    own_address: str = "127.0.1.1"
+
+
+_ALONE = Attachments()
 
 
 class Runtime:
@@ -71,7 +87,7 @@ class Runtime:
         }
         return Abilities(
             second_user=self.store.ids.mode != "single",
-            compose=False,
+            compose=True,
             gpus=False,
             open_network=False,
             shares_hosts_file=False,
@@ -87,6 +103,7 @@ class Runtime:
         files: Sequence[Member] = (),
         *,
         build_files: Mapping[str, bytes] | None = None,
+        attachments: Attachments = _ALONE,
     ) -> NativeSandbox:
         """Start a sandbox on `layers`, bottom first, if any. `build_files` never reach a layer."""
         _refuse_the_impossible(layers, spec)
@@ -94,7 +111,7 @@ class Runtime:
         stack = tuple(reversed(dict.fromkeys(reversed(layers))))
         try:
             with translated("start a sandbox"):
-                parts = self._set_up(stack, spec, build_files or {})
+                parts = self._set_up(stack, spec, build_files or {}, attachments)
         except OSError as error:
             raise SandboxError(f"Could not start a sandbox: {error}.") from None
         sandbox = NativeSandbox(spec, parts, self.store, self._layers, self._snapshots, self._forget)
@@ -106,10 +123,16 @@ class Runtime:
             raise
         return sandbox
 
-    def _set_up(self, layers: tuple[str, ...], spec: SandboxSpec, build_files: Mapping[str, bytes]) -> Parts:
+    def _set_up(
+        self,
+        layers: tuple[str, ...],
+        spec: SandboxSpec,
+        build_files: Mapping[str, bytes],
+        attachments: Attachments,
+    ) -> Parts:
         folder = self.store.new_path()
         lowers = [name if is_snapshot(name) else f"layers/{name}" for name in reversed(layers)]
-        lent = {**self._system_files(spec), **build_files}
+        lent = {**self._system_files(spec, attachments), **build_files}
         own_network = spec.network == "none" and spec.beside is None
         with ExitStack() as on_failure, ExitStack() as afterwards:
             self._layers.hold(_cached(layers))
@@ -133,6 +156,7 @@ class Runtime:
                 "lowers": lowers,
                 "scaffold": f"{self.store.run_folder}/scaffold-{zlib.crc32(repr(sorted(lent)).encode()):x}",
                 "lent": lent,
+                "volumes": [tuple(volume) for volume in attachments.volumes],
                 "hostname": _HOSTNAME,
                 "limits": fallbacks,
                 "own_network": own_network,
@@ -143,7 +167,29 @@ class Runtime:
                 channel.receive()
                 control, pidfd = channel.take_fds()
             on_failure.pop_all()
-        return Parts(folder, layers, lowers, group, supervisor, wire.control_socket(control), pidfd)
+        return Parts(
+            folder,
+            layers,
+            lowers,
+            group,
+            supervisor,
+            wire.control_socket(control),
+            pidfd,
+            attachments.volumes,
+        )
+
+    def connect(self, addresses: Mapping[NativeSandbox, IPv4Address]) -> None:
+        """Let these sandboxes reach each other at their addresses. Each keeps its own loopback."""
+        with ExitStack() as stack, translated("connect the services"):
+            namespaces = [stack.enter_context(closing(sandbox.open_network())) for sandbox in addresses]
+            try:
+                self.store.connect(namespaces, [address.packed for address in addresses.values()])
+            except LauncherError as error:
+                if error.errno != errno.EOPNOTSUPP:
+                    raise
+                raise NeedsDocker(
+                    "Compose services need the kernel's modules bridge and veth. Load them with modprobe."
+                ) from None
 
     def _remember(self, sandbox: NativeSandbox, spec: SandboxSpec) -> None:
         with self._lock, translated("start a sandbox"):
@@ -184,8 +230,14 @@ class Runtime:
         chosen = [cpus[next(self._cpu_turns) % len(cpus)] for _ in cpus[: math.ceil(left["cpu"])]]
         return group, {"memory": left["memory"], "processes": left["pids"], "cpus": chosen}
 
-    def _system_files(self, spec: SandboxSpec) -> dict[str, bytes]:
-        files = {"/etc/hosts": _HOSTS, "/etc/hostname": f"{_HOSTNAME}\n".encode(), "/etc/resolv.conf": b""}
+    def _system_files(self, spec: SandboxSpec, attachments: Attachments) -> dict[str, bytes]:
+        named = {_HOSTNAME: attachments.own_address, **attachments.hosts}
+        hosts = _HOSTS + "".join(f"{address}\t{name}\n" for name, address in named.items())
+        files = {
+            "/etc/hosts": hosts.encode(),
+            "/etc/hostname": f"{_HOSTNAME}\n".encode(),
+            "/etc/resolv.conf": b"",
+        }
         if spec.network == "host":
             for name in ("/etc/hosts", "/etc/resolv.conf"):
                 with suppress(OSError):
@@ -235,7 +287,6 @@ def _cached(layers: Sequence[str]) -> list[str]:
 
 def _refuse_the_impossible(layers: Sequence[str], spec: SandboxSpec) -> None:
     lacking = {
-        "run a compose file": spec.compose is not None,
         "provide a GPU": spec.resources.gpus > 0,
         "give a sandbox an open network of its own": spec.network == "open",
         f"stack more than {_MOST_LAYERS} layers and steps": len(layers) > _MOST_LAYERS,

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from runner.common.errors import RunnerError
 from runner.common.limits import MIB
@@ -41,11 +41,22 @@ from runner.sandbox.protocol import (
     Terminal,
 )
 
+IDLE_COMMAND = ("sh", "-c", "sleep infinity")
 # Failures that come from the state of the files, not from the machine.
 _FILE_TROUBLE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.ELOOP),
     *(errno.ENAMETOOLONG, errno.EROFS, errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EINVAL),
 )
+
+
+class Volume(NamedTuple):
+    """A folder of the store that is mounted at `path`, and that other sandboxes may share."""
+
+    path: str
+    folder: str
+    read_only: bool
+    # Whether, while it is empty, it takes what the image has at `path`.
+    fill: bool
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,7 @@ class Parts:
     supervisor: socket.socket
     control: socket.socket
     pidfd: int
+    volumes: Sequence[Volume]
 
 
 class NativeSandbox:
@@ -69,11 +81,13 @@ class NativeSandbox:
         store: SandboxStore,
         layers: Layers,
         snapshots: NativeSnapshots,
-        on_end: Callable[["NativeSandbox", bool], None],
+        forget: Callable[["NativeSandbox", bool], None],
     ) -> None:
         self.parts = parts
+        self.services: Mapping[str, Container] = {}
         self._spec, self._store, self._layers, self._snapshots = spec, store, layers, snapshots
-        self._on_end = on_end
+        self._forget = forget
+        self._on_end: list[Callable[[], object]] = []
         self._upper = f"{parts.folder}/upper"
         self._asking = threading.Lock()
         self._ending = threading.RLock()
@@ -97,8 +111,18 @@ class NativeSandbox:
                 channel.receive()
                 self._ports.append(Port(socket.socket(fileno=channel.take_fds()[0]), handler))
         if self._spec.run_entrypoint and self._spec.image.entrypoint:
-            command = Command([*self._spec.image.entrypoint, "sh", "-c", "sleep infinity"])
-            self._call("start the entrypoint", "run", describe(command, self._spec, "entrypoint"))
+            self.start_entrypoint([*self._spec.image.entrypoint, *IDLE_COMMAND])
+
+    def start_entrypoint(self, argv: Sequence[str]) -> None:
+        self._call("start the entrypoint", "run", describe(Command(argv), self._spec, "entrypoint"))
+
+    def on_end(self, action: Callable[[], object]) -> None:
+        """Call `action`, which must not raise, when the sandbox ends, or now if it has."""
+        with self._ending:
+            if not self._stopped:
+                self._on_end.append(action)
+                return
+        action()
 
     def _ask(self, name: str, *arguments: object) -> Channel:
         with self._asking:
@@ -134,10 +158,6 @@ class NativeSandbox:
             return SandboxWrecked(f"Could not {doing}: a program in the sandbox killed its first process.")
         return SandboxError(f"Could not {doing}: the sandbox was killed from outside.")
 
-    @property
-    def services(self) -> Mapping[str, Container]:
-        return {}
-
     def run(self, command: Command) -> Exit:
         self._agent_was_here |= command.by_agent
         kills = self.parts.group.memory_kills()
@@ -149,6 +169,12 @@ class NativeSandbox:
             if self._stopped:
                 raise EOFError
         return replace(result, out_of_memory=out_of_memory)
+
+    def run_to_the_end(self, command: Command) -> Exit:
+        """Run a service's command. As in a container, every other process ends with it. The files stay."""
+        result = self.run(command)
+        self._call("end a service's processes", "end_all")
+        return result
 
     def terminal(self, command: Command, rows: int, columns: int) -> Terminal:
         self._agent_was_here |= command.by_agent
@@ -196,7 +222,8 @@ class NativeSandbox:
         return bool(self._call("list the sandbox's processes", "busy"))
 
     def unsaved(self) -> set[str]:
-        return set(self._call("look at the sandbox's own mounts", "unsaved"))
+        volumes = {volume.path for volume in self.parts.volumes if not volume.read_only}
+        return {*volumes, *self._call("look at the sandbox's own mounts", "unsaved")}
 
     def changes(self) -> Iterator[Change]:
         with self._guard("list the sandbox's changes"):
@@ -215,6 +242,12 @@ class NativeSandbox:
                     raise EOFError
                 self._frees_supervisor = False
                 return self.parts.supervisor.dup(), channel.take_fds()[0], paths
+
+    def open_network(self) -> int:
+        """A descriptor of its network namespace, for the caller to close."""
+        with self._guard("connect the services"), self._ask("network") as channel:
+            channel.receive()
+            return channel.take_fds()[0]
 
     def check_storage(self) -> None:
         """End the sandbox if it is over its limit."""
@@ -289,7 +322,9 @@ class NativeSandbox:
         for port in self._ports:
             port.close()
         parts.group.remove()
-        self._on_end(self, confirmed and self._frees_supervisor)
+        self._forget(self, confirmed and self._frees_supervisor)
+        for action in self._on_end:
+            action()
         return confirmed
 
     def _end_processes(self) -> bool:

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -169,14 +169,19 @@ class SandboxStore:
         """An unused name in this run's folder, relative to the store."""
         return f"{self.run_folder}/{next(self._numbers)}"
 
-    def _ask(self, control: socket.socket, name: str, *arguments: object) -> Channel:
+    def _ask(self, control: socket.socket, name: str, *arguments: object, fds: Sequence[int] = ()) -> Channel:
         with self._lock:
             if self._closed:
                 raise EOFError
-            return wire.ask(control, name, *arguments)
+            return wire.ask(control, name, *arguments, fds=fds)
 
     def ask_for_supervisor(self) -> Channel:
         return self._ask(self._launcher, "supervisor")
+
+    def connect(self, namespaces: Sequence[int], addresses: list[bytes]) -> None:
+        """Put network namespaces on one private network."""
+        with self._ask(self._launcher, "connect", addresses, fds=namespaces) as channel:
+            channel.receive()
 
     def ask_file_worker(self, name: str, *arguments: object) -> Channel:
         return self._ask(self._file_worker, name, *arguments)

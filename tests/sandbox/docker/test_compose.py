@@ -107,6 +107,28 @@ def test_an_offline_tasks_services_have_no_way_out_whatever_they_declare(docker,
         assert [each["Internal"] for each in networks] == [True, True]
 
 
+def test_keys_that_only_compose_reads_still_apply(start, tmp_path):
+    text = """\
+        include: [db.yaml]
+        services:
+          main:
+            extends: {file: db.yaml, service: db}
+            image: ${MAIN_IMAGE_NAME}
+            hostname: desk
+            env_file: main.env
+            extra_hosts: ["far:192.0.2.1"]
+            links: ["db:store"]
+            tmpfs: /scratch
+            ulimits: {nofile: "${FILES:-321}"}
+            shm_size: 8m
+            mem_limit: ${MEMORY}
+        """
+    database = f"services: {{db: {{image: '{TINY}', command: sleep 1000, cap_drop: [KILL], restart: 'no'}}}}"
+    sandbox = start(compose=project(tmp_path, text, {"db.yaml": database, "main.env": "A='$1'"}))
+    assert sh(sandbox, "echo $HOSTNAME $A $(ulimit -n) $(stat -fc %T /scratch)") == "desk $1 321 tmpfs"
+    assert sh(sandbox, "getent hosts far store").startswith("192.0.2.1")
+
+
 def test_main_runs_its_own_command_and_has_ports(start, tmp_path):
     text = "services: {main: {command: [sh, -c, 'touch /ran; exec sleep 1000']}}"
     ports = {7000: lambda connection: connection.sendall(b"hello")}

@@ -4,87 +4,15 @@ import json
 import signal
 import subprocess
 import uuid
-from pathlib import Path
 
 import pytest
 
-from tests.support.bundles import BASE, OFFLINE, write_task
-from tests.support.cli import RUNNER, runner, runner_json
+from tests.support.bundles import write_task
+from tests.support.cli import RUNNER, runner
 from tests.support.engines import TINY, switchboard, things_of
 from tests.support.sandboxes import eventually
 
 pytestmark = pytest.mark.usefixtures("with_compose")
-
-LEDGER = {
-    "task.toml": f"""\
-artifacts = [{{source = "/dump/ledger.txt", service = "ledger"}}]
-{OFFLINE}env = {{PRICE = "42"}}
-[[verifier.collect]]
-service = "ledger"
-command = "mkdir /dump && cp /www/entries /dump/ledger.txt"
-""",
-    "environment/docker-compose.yaml": """\
-        services:
-          main:
-            depends_on: {ledger: {condition: service_healthy}}
-          ledger:
-            build: ledger
-            environment: ["PRICE=${PRICE}"]
-            healthcheck: {test: test -e /www/entries, interval: 200ms}
-        """,
-    "environment/ledger/Dockerfile": f"""\
-        FROM {TINY}
-        WORKDIR /www
-        CMD touch entries; nc -ll -p 9000 -e sh -c 'read what; echo "$what $PRICE" | tee -a entries'
-        """,
-    "solution/solve.sh": """\
-        #!/bin/bash
-        until exec 3<>/dev/tcp/ledger/9000; do sleep 0.1; done
-        echo apple >&3; cat <&3
-        """,
-    "tests/test.sh": """\
-        #!/bin/bash
-        exec 3<>/dev/tcp/ledger/9000; echo pear >&3
-        [ "$(cat <&3)" = "pear 42" ] && echo 1 > /logs/verifier/reward.txt
-        """,
-}
-
-
-def run(task, *flags):
-    return runner_json("run", task, "-e", "docker", "-o", task.parent / "jobs", *flags)["trials"]
-
-
-def test_services_hooks_and_their_artifacts_in_parallel_trials(tmp_path):
-    trials = run(write_task(tmp_path / "task", LEDGER), "-k", "2", "-n", "2")
-    assert [(trial["status"], trial["score"], trial["error"]) for trial in trials] == [
-        ("graded", 1, None)
-    ] * 2
-    for trial in trials:
-        assert Path(trial["dir"], "artifacts/dump/ledger.txt").read_text() == "apple 42\n"
-        manifest = json.loads(Path(trial["dir"], "artifacts/manifest.json").read_text())
-        assert [entry["status"] for entry in manifest if entry.get("service") == "ledger"] == ["ok"]
-
-
-def test_a_separate_verifier_gets_a_services_artifact(tmp_path):
-    files = {
-        **LEDGER,
-        "task.toml": LEDGER["task.toml"].replace(
-            "[[verifier", '[verifier]\nenvironment_mode = "separate"\n[[verifier'
-        ),
-        "tests/test.sh": "#!/bin/bash\ngrep -c 'apple 42' /dump/ledger.txt > /logs/verifier/reward.txt\n",
-    }
-    trials = run(write_task(tmp_path / "task", files), "-a", "oracle", "-a", "nop")
-    assert {trial["agent"]: trial["score"] for trial in trials} == {"oracle": 1, "nop": 0}
-
-
-def test_a_compose_file_alone_can_define_the_environment(tmp_path):
-    compose = f"services: {{main: {{image: '{BASE}', working_dir: /app}}}}"
-    files = {
-        "environment/Dockerfile": None,
-        "environment/docker-compose.yaml": compose,
-        "solution/solve.sh": "#!/bin/bash\necho 42 > answer.txt\n",
-    }
-    assert [trial["score"] for trial in run(write_task(tmp_path / "task", files))] == [1]
 
 
 def test_privileges_are_refused_before_anything_runs(tmp_path):

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner.common import limits
-from runner.sandbox.docker.compose.file import HOST_LOGS, MAIN, Model
+from runner.sandbox.compose.documents import Model
+from runner.sandbox.compose.reader import HOST_LOGS, MAIN
+from runner.sandbox.compose.variables import read_env_file
 from runner.sandbox.docker.containers.launch import keep_alive
 from runner.sandbox.docker.containers.sandbox import IDLE_COMMAND
 from runner.sandbox.protocol import Compose, Image, SandboxSpec
@@ -22,6 +24,26 @@ class Copies:
     files: dict[str, list[tuple[Path, str]]] = field(default_factory=dict)
     # The volume that stands for each folder. Services that mounted the same folder still share it.
     volumes: dict[Path, str] = field(default_factory=dict)
+
+
+def read_env_files(model: Model, variables: Mapping[str, str]) -> None:
+    """Move what each `env_file` defines into `environment`, whose own values win."""
+    for service in model["services"].values():
+        own, found = service.get("environment", {}), dict[str, str]()
+        known = {name: value for name, value in own.items() if value is not None} | dict(variables)
+        for entry in service.pop("env_file", []):
+            if entry.get("required", True) or Path(entry["path"]).exists():
+                found |= read_env_file(Path(entry["path"]), found | known, raw=entry.get("format") == "raw")
+        service["environment"] = {**found, **own}
+
+
+def join_default_network(model: Model) -> None:
+    """Spell out the network that Compose would add by itself, so that the edits below reach it too."""
+    for service in model["services"].values():
+        if not service.get("network_mode"):
+            service["networks"] = service.get("networks") or {"default": {}}
+        if "default" in service.get("networks", {}):
+            model.setdefault("networks", {}).setdefault("default", {})
 
 
 def make_private(model: Model, project: str, labels: Mapping[str, str]) -> None:
@@ -133,7 +155,11 @@ def _limit(service: Model, spec: SandboxSpec, cpus: float | None) -> None:
         ("mem_limit", "memory", memory),
         ("pids_limit", "pids", limits.PROCESSES.value),
     ):
-        if value := service.get(key) or own.get(other_key) or default:
+        # `${CPUS}` and `${MEMORY}` are 0 and 0M for a task with no limits.
+        given = [
+            each for each in (service.pop(key, 0), own.get(other_key, 0)) if str(each).lower().strip("0.kmgb")
+        ]
+        if value := next(iter(given), default):
             service[key] = value
     if "mem_limit" in service:
         service.setdefault("memswap_limit", service["mem_limit"])

@@ -6,23 +6,17 @@ import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runner.common.errors import InputError
 from runner.common.masking import mask
 from runner.sandbox import archive
+from runner.sandbox.compose.checks import check_model, image_source, with_settings
+from runner.sandbox.compose.documents import Model
+from runner.sandbox.compose.reader import MAIN, map_text, read_model, variables_of
 from runner.sandbox.docker.compose import edits
-from runner.sandbox.docker.compose.file import (
-    MAIN,
-    Model,
-    check_logs,
-    harmless,
-    image_source,
-    map_text,
-    privileges,
-    read_model,
-)
 from runner.sandbox.docker.containers.container import DockerContainer
 from runner.sandbox.docker.containers.launch import cpus_allowed
 from runner.sandbox.docker.containers.sandbox import DockerSandbox
@@ -40,9 +34,8 @@ from runner.sandbox.protocol import (
     BuildError,
     BuildTimeout,
     Compose,
+    ComposeUnavailable,
     Image,
-    ImageSource,
-    PrivilegesRefused,
     Resources,
     SandboxError,
 )
@@ -52,27 +45,50 @@ _SERVICE = "com.docker.compose.service"
 # Failures of the machine, after which it is worth trying again.
 _SHORTAGES = (FULL_DISK, "address pool", "pool overlaps")
 _SHOWN_LINES = 10
+_CHECK_SECONDS = 60
 
 
-def main_source(compose: Compose) -> ImageSource | None:
-    """The image that the file itself gives `main`, if it gives one."""
-    service = read_model(compose, Resources())["services"][MAIN]
-    return image_source(compose.file, MAIN, service, ImageSource.timeout)
-
-
-def checked_model(compose: Compose, options: BackendOptions, resources: Resources) -> Model:
-    """Read the file, and raise whatever would keep it from running."""
-    file, model = compose.file, read_model(compose, resources)
-    if not options.allow_privileged and (asked := list(privileges(compose, model))):
-        raise PrivilegesRefused(f"{file} asks for a hold on this machine ({'; '.join(asked)}).")
-    check_logs(file, model)
-    for name, service in model["services"].items():
-        source = image_source(file, name, service, 0)
-        if source and source.dockerfile and not source.dockerfile.is_file():
+def check_project(compose: Compose, options: BackendOptions) -> None:
+    """Raise whatever would keep the file from running. Compose judges the keys that only it reads."""
+    model = _checked_model(compose, options, Resources())
+    with tempfile.TemporaryDirectory() as scratch:
+        argv = [compose_program() or "", "--project-name=task", f"--file={_save(model, scratch)}"]
+        env, deadline = _harmless(compose.variables), time.monotonic() + _CHECK_SECONDS
+        try:
+            code, _, errors = run_program([*argv, "config", "--quiet"], env, deadline, lambda: None)
+        except TimeoutError:
             raise InputError(
-                f"{file}: services.{name} is built from {source.dockerfile}, which does not exist."
-            )
+                f"{compose.file} took Compose over {_CHECK_SECONDS} s to read. Simplify it."
+            ) from None
+    if code:
+        cause = "\n".join(line for line in errors.strip().splitlines() if "level=warning" not in line)
+        cause = cause.replace(f"validating {scratch}/compose.json: ", "")
+        raise InputError(f"{compose.file} is not a valid compose file: {cause[-1000:]}")
+
+
+def _checked_model(compose: Compose, options: BackendOptions, resources: Resources) -> Model:
+    if not compose_program():
+        raise ComposeUnavailable.of(compose.file, "docker")
+    model = read_model(compose, resources)
+    check_model(compose, model, options)
+    edits.read_env_files(model, variables_of(compose, resources))
+    edits.join_default_network(model)
     return model
+
+
+def _save(model: Model, folder: str) -> Path:
+    """Write the model for Compose, which must find no variable in it."""
+    path = Path(folder, "compose.json")
+    path.write_text(
+        json.dumps(map_text(model, lambda text: text.replace("$", "$$")), ensure_ascii=False), "utf-8"
+    )
+    return path
+
+
+def _harmless(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables, less those that would configure the Compose program itself."""
+    orders = ("COMPOSE_", "DOCKER_", "OTEL_", "LD_", "DYLD_")
+    return {name: value for name, value in variables.items() if not name.startswith(orders)}
 
 
 class ComposeProject:
@@ -87,17 +103,25 @@ class ComposeProject:
     def up(self, options: BackendOptions, files: Sequence[archive.Member]) -> None:
         """Start every service, and wait until those with a health check are healthy."""
         sandbox, spec = self._sandbox, self._sandbox.spec
-        model = checked_model(self._compose, options, spec.resources)
+        model = _checked_model(self._compose, options, spec.resources)
         images = self._choose_images(model)
+        # Its snapshots are made from this, so a container on one has the same settings.
+        main = model["services"][MAIN]
+        volumes = [
+            each["target"]
+            for each in main.get("volumes", [])
+            if each["type"] == "volume" and not each.get("read_only")
+        ]
+        image = replace(with_settings(spec.image, main), volumes=(*spec.image.volumes, *volumes))
+        sandbox.spec = replace(spec, image=image)
         copies = edits.replace_mounts(model, self._compose)
         if spec.network == "none":
             edits.make_offline(model, podman=self._engine.is_podman)
         edits.make_private(model, sandbox.name, self._labels)
         cpus = cpus_allowed(self._engine, spec.resources)
-        sandbox.has_entrypoint = edits.adapt_main(model["services"][MAIN], spec, images[MAIN], cpus)
+        sandbox.has_entrypoint = edits.adapt_main(main, spec, images[MAIN], cpus)
         with tempfile.TemporaryDirectory() as scratch, self._resources.creating():
-            path = Path(scratch, "compose.json")
-            path.write_text(json.dumps(map_text(model, lambda text: text.replace("$", "$$"))))
+            path = _save(model, scratch)
             # A service's first process is its own, so it does not stop when we die.
             sandbox.on_end(run_if_killed(self._argv("stop", "--timeout=0"), self._env(scratch)))
             try:
@@ -113,11 +137,11 @@ class ComposeProject:
         images, own = {}, self._sandbox.spec.image
         for name, service in model["services"].items():
             source = image_source(self._compose.file, name, service, self._compose.timeout)
-            target = (service.pop("build", None) or {}).get("target")
+            service.pop("build", None)
             if source is None or (name == MAIN and own.id != self._sandbox.clean_image):
                 images[name] = own
             else:
-                images[name] = self._builder.build(source, lambda _: self._sandbox.check(), target)
+                images[name] = self._builder.build(source, lambda _: self._sandbox.check())
             service.update(image=images[name].id, pull_policy="never")
         return images
 
@@ -162,7 +186,7 @@ class ComposeProject:
 
     def _env(self, scratch: str) -> dict[str, str]:
         return {
-            **harmless(self._compose.variables),
+            **_harmless(self._compose.variables),
             "PATH": os.environ.get("PATH", ""),
             # An empty configuration, or Compose would hand the user's proxy settings to every service.
             "DOCKER_CONFIG": scratch,

@@ -63,7 +63,7 @@ class Builder:
     def __init__(self, resources: EngineResources, bases: Bases) -> None:
         self._resources, self._engine, self._bases = resources, resources.engine, bases
 
-    def build(self, source: ImageSource, progress: Progress, target: str | None = None) -> Image:
+    def build(self, source: ImageSource, progress: Progress) -> Image:
         self._resources.check_open()
         if source.dockerfile is None:
             return self._bases.choose(source.reference or "", progress, source.timeout).image
@@ -73,7 +73,7 @@ class Builder:
             self._engine.version.get("Arch", ""),
             lambda name, platform: self._bases.choose(name, progress, source.timeout, platform),
             classic=classic,
-        ).rewrite(dict(source.build_args), target or source.target)
+        ).rewrite(dict(source.build_args), source.target)
         files = context_files(source)
         build = _Build(source, dockerfile, plan, files, f"{REPOSITORY}:{_key(plan, files)}", progress)
         if not (built := find_image(self._engine, build.tag)):

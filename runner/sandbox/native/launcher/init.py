@@ -41,7 +41,7 @@ def run_init(channel: Channel, plan: dict[str, Any], call_filter: bytes, single_
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with closing(fds.pop(0)) as namespace:
             borrowed = sockets.borrow(namespace, plan["sockets"])
-    rootfs.enter(plan["folder"], plan["lowers"], plan["scaffold"], plan["lent"])
+    rootfs.enter(plan["folder"], plan["lowers"], plan["scaffold"], plan["lent"], plan["volumes"], single_id)
     init = Init({**plan["limits"], "cgroups": fds}, plan["lent"][_HOSTS], single_id)
     if borrowed:
         sockets.link(init.root, borrowed)
@@ -72,6 +72,8 @@ class Init:
             "unsaved": self._unsaved,
             "pause": self._pause,
             "sockets": self._sockets,
+            "network": self._network,
+            "end_all": self._end_all,
         }
 
     def serve(self, control: socket.socket) -> None:
@@ -128,6 +130,14 @@ class Init:
     def _kill_agent(self, channel: Channel) -> None:
         self._processes.end_agent()
         channel.send(None)
+
+    def _end_all(self, channel: Channel) -> None:
+        self._processes.end(lambda _: True)
+        channel.send(None)
+
+    def _network(self, channel: Channel) -> None:
+        with closing(os.open("/proc/self/ns/net", os.O_RDONLY)) as namespace:
+            channel.send(None, [namespace])
 
     def _busy(self, channel: Channel) -> None:
         channel.send(self._processes.busy())

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from ... import overlay
 from ...overlay import FOLDER, closing
 from . import linux, trees
+from .transfer import Unpacker, pack
 
 INERT = linux.NOSUID | linux.NODEV | linux.NOEXEC
 _KERNEL_FOLDERS = ("proc", "sys", "dev")
@@ -74,7 +75,14 @@ def _make_scaffold(path: str, lent: Iterable[str]) -> None:
         trees.remove(None, draft)
 
 
-def enter(folder: str, lowers: list[str], scaffold: str, lent: Mapping[str, bytes]) -> None:
+def enter(
+    folder: str,
+    lowers: list[str],
+    scaffold: str,
+    lent: Mapping[str, bytes],
+    volumes: list[tuple[str, str, bool, bool]],
+    single_id: bool,
+) -> None:
     """Mount everything and make it the root. `lowers` are top first."""
     _make_scaffold(scaffold, lent)
     room = sum(map(len, lent.values())) + (16 << 20)
@@ -93,6 +101,8 @@ def enter(folder: str, lowers: list[str], scaffold: str, lent: Mapping[str, byte
     linux.make_read_only("sys")
     _mount_dev()
     with closing(os.open(".", FOLDER)) as root:
+        for volume in volumes:
+            _mount_volume(root, *volume, single_id)
         for number, (path, content) in enumerate(lent.items()):
             _lend(root, path, content, f"/stage/{number}")
     linux.pivot_here()
@@ -121,6 +131,23 @@ def _mount_dev() -> None:
     os.mkdir("dev/pts", 0o755)
     # Terminals of its own: the host's are not in this instance.
     linux.mount("devpts", "dev/pts", linux.NOSUID | linux.NOEXEC, "newinstance,ptmxmode=666,mode=620,max=256")
+
+
+def _mount_volume(root: int, path: str, folder: str, read_only: bool, fill: bool, single_id: bool) -> None:
+    """Mount a folder of the store. As in Docker, an empty one first takes what the image has at `path`."""
+    with suppress(FileExistsError):
+        os.mkdir(f"/store/{folder}", 0o755)
+    with closing(os.open(f"/store/{folder}", FOLDER)) as volume:
+        if fill and not os.listdir(volume):
+            with suppress(FileNotFoundError), closing(linux.open_inside(root, path, os.O_DIRECTORY)) as old:
+                Unpacker(volume, layer=False, single_id=single_id).unpack(pack(old, ".", attributes=False))
+                status = os.fstat(old)
+                os.fchown(volume, status.st_uid, status.st_gid)
+                os.fchmod(volume, stat.S_IMODE(status.st_mode))
+        with closing(trees.make_folders(root, path)) as target, closing(linux.detached_bind(volume)) as mount:
+            linux.attach(mount, target, ".")
+            if read_only:
+                linux.make_read_only(f"/proc/self/fd/{mount}")
 
 
 def _lend(root: int, path: str, content: bytes, source: str) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ...overlay import closing
-from . import linux, wire
+from . import bridge, linux, wire
 from .confine import build_filter, drop_capabilities
 from .init import run_init
 from .transfer import ID_COUNT
@@ -46,7 +46,17 @@ class Launcher:
 
     def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps them.
-        _serve(self._control, {"supervisor": self._fork_supervisor})
+        _serve(self._control, {"supervisor": self._fork_supervisor, "connect": self._connect})
+
+    def _connect(self, channel: Channel, addresses: list[bytes]) -> None:
+        """Connect the network namespaces that came with the request. No supervisor has power over all."""
+
+        def connect() -> None:
+            bridge.connect(channel.take_fds(), addresses)
+            channel.send(None)
+
+        if os.fork() == 0:
+            _run_as_child(channel, connect)
 
     def _fork_supervisor(self, channel: Channel) -> None:
         """Fork one, in a user namespace inside the launcher's, so that `newuidmap` runs once for all."""

@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager
 import pytest
 import zstandard
 
-from runner.common.errors import Cancelled, MachineError
+from runner.common.errors import Cancelled
 from runner.sandbox.backends import open_backend
 from runner.sandbox.native.images.copying import changed_mode
-from runner.sandbox.protocol import BackendOptions, BuildError, Compose, ImageSource, SandboxSpec
+from runner.sandbox.protocol import BackendOptions, BuildError, ImageSource
 from tests.support.advice import raises_advised
 from tests.support.bundles import BASE
 from tests.support.images import build, digest, output, source, tar, tree
@@ -246,9 +246,3 @@ def test_a_replaced_image_is_recorded_through_stages_and_later_builds(native, tm
     assert (
         image.replaced == build(native, tmp_path, f"FROM {image.id}").replaced == {"ubuntu:24.04": "stand-in"}
     )
-
-
-def test_compose_is_refused_by_name(native, tmp_path):
-    image = native.build(ImageSource(reference=BASE), lambda _: None)
-    with raises_advised(MachineError, match=r"compose file \(compose\.yaml\).*cannot run.*-e docker"):
-        native.start(SandboxSpec(image, compose=Compose(tmp_path / "compose.yaml")))

@@ -1,0 +1,1 @@
+"""Compose files, read once for both back ends and without Docker's programs."""
