@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -42,6 +43,8 @@ class CustomAgent(Agent):
         given: UserAgent | None = spec.instance
         self._spec, self._object, self._loop = spec, given, loop
         self._meter = CostMeter(spec.max_trial_cost)
+        # Whether it has used the sandbox in an earlier step.
+        self._has_acted = False
         self._class = _import(spec.name) if given is None else type(given)
         self._arguments = {
             **spec.options,
@@ -68,8 +71,6 @@ class CustomAgent(Agent):
         return secrets_in(os.environ)
 
     def run(self, assignment: Assignment) -> Outcome:
-        if assignment.step == assignment.task.steps[0]:
-            Shell(assignment, MIB).check()
         self._assignment = assignment
         trajectory = TrajectoryWriter(
             assignment.logs,
@@ -84,11 +85,14 @@ class CustomAgent(Agent):
         return trajectory.finish_with(lambda: self._work(trajectory), assignment.cancel)
 
     def _work(self, trajectory: TrajectoryWriter) -> Outcome:
-        bench = Workbench(self._assignment, trajectory, self._spend)
+        shell = Shell(self._assignment, 16 * MIB)
+        bench = Workbench(self._assignment, shell, trajectory, self._spend)
         try:
-            return self._wait_for(bench)
+            outcome = self._wait_for(bench)
         finally:
+            self._has_acted |= bench._has_acted
             bench._close()
+        return replace(outcome, notes=[*shell.notes, *outcome.notes])
 
     def _wait_for(self, bench: Workbench) -> Outcome:
         deadline = Deadline(self._assignment.deadline, self._assignment.cancel)
@@ -116,9 +120,14 @@ class CustomAgent(Agent):
             task = asyncio.current_task()
             if bench._closed or (task and task.cancelling()) or isinstance(error, KeyboardInterrupt):
                 raise
-            # Like a program that exits non-zero, it is graded on what it had done.
             with Log(self._assignment.logs / "traceback.txt", self._assignment.secrets) as log:
                 log.write(traceback.format_exc().encode(errors="replace"))
+            if not (self._has_acted or bench._has_acted):
+                raise AgentError(
+                    f"{self._spec.name} raised {error!r} before it had run any command. "
+                    "See agent/traceback.txt."
+                ) from None
+            # Like a program that exits non-zero, it is graded on what it had done.
             return Outcome("failed", 1, [f"It raised {error!r}. See agent/traceback.txt."])
         return Outcome()
 

@@ -3,13 +3,14 @@
 import hashlib
 import inspect
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from runner import __version__
-from runner.agents import loop
+from runner.agents import compaction, loop
 from runner.agents.agent_file.load import LoadedAgent, load_agent
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.shell import Shell
@@ -18,17 +19,21 @@ from runner.agents.tools.sandbox import MOST_OUTPUT, sandbox_tools
 from runner.agents.trajectory import TrajectoryWriter
 from runner.bundle.task import Task
 from runner.common.deadline import Deadline
-from runner.common.errors import InputError
+from runner.common.errors import AgentError, InputError
+from runner.common.text import count, without_thinking
 from runner.models import messages, prices
-from runner.models.failures import ProviderError, as_trial_error, no_reply_in_time
+from runner.models.context_size import context_tokens
+from runner.models.failures import ProviderDown, ProviderError, as_trial_error, no_reply_in_time
 from runner.models.providers import connect, shared_provider
 
 INSTRUCTIONS = (
     "You are doing a task in a Linux container, through the tools that you have been given. Nobody will "
     "answer a question, so work on your own. Check your work. When it is done, reply without calling a tool."
 )
-# The 4,096 of `runner test` would end a step as soon as the model wrote one long file.
+# The 4,096 of `runner test` would cut a reply as soon as the model wrote one long file.
 ANSWER_TOKENS = 16_384
+# How many times in a row a model is asked to go on after a reply that is empty or cut off.
+GO_ON_LIMIT = 3
 # Keys under `claude` in an agent.yaml that also apply in a trial.
 _CLAUDE_KEYS = {"agents", "disallowed_tools", "effort", "extended_thinking"}
 
@@ -42,7 +47,7 @@ class ModelAgent(Agent):
 
     def __init__(self, spec: AgentSpec) -> None:
         self._spec, self._meter = spec, prices.CostMeter(spec.max_trial_cost)
-        tools = sandbox_tools(lambda: Shell(self._assignment, MOST_OUTPUT))
+        tools = self._sandbox_tools = sandbox_tools(lambda: self._shell)
         self._file = None if spec.name == "model" else _load(spec, tools)
         if self._file:
             connection, self._agent = self._file.connection(spec.base_url), self._file.agent(tools)
@@ -54,7 +59,8 @@ class ModelAgent(Agent):
             connection, options=options, answer_tokens=ANSWER_TOKENS, prompt_caching=True
         )
         self._earlier: tuple[loop.Conversation, TrajectoryWriter] | None = None
-        self._heard = False
+        # Whether the model has replied in this trial, and in this conversation.
+        self._heard = self._answered = False
 
     def check(self, task: Task) -> None:
         if task.environment.mcp_servers:
@@ -91,22 +97,45 @@ class ModelAgent(Agent):
         return [*self._connection.secrets, *(self._file.secrets if self._file else ())]
 
     def run(self, assignment: Assignment) -> Outcome:
-        if self._earlier is None:
-            Shell(assignment, MOST_OUTPUT).check()
-        self._assignment = assignment
+        self._assignment, self._shell = assignment, Shell(assignment, MOST_OUTPUT)
         self._crashes: dict[str, str] = {}
+        self._told: Counter[str] = Counter()
         self._subagents: dict[str, TrajectoryWriter] = {}
-        conversation, self._trajectory = self._earlier = self._open(assignment)
-        return self._trajectory.finish_with(lambda: self._send(conversation, assignment), assignment.cancel)
+        conversation, self._trajectory = self._earlier = self._open(
+            self._for_step(assignment, ()), assignment
+        )
+        outcome = self._trajectory.finish_with(lambda: self._send(conversation), assignment.cancel)
+        return replace(outcome, notes=[*self._shell.notes, *outcome.notes])
 
-    def _open(self, assignment: Assignment) -> tuple[loop.Conversation, TrajectoryWriter]:
-        if self._earlier and self._spec.resume_trajectory:
-            return self._earlier[0], self._earlier[1].continued(assignment.logs)
-        agent = self._agent
+    def _for_step(self, assignment: Assignment, more_tools: Sequence[loop.Tool]) -> loop.LoopAgent:
+        """The agent with the task's own tools and skills, and with what a long task needs of the loop."""
+
+        def for_long_tasks(agent: loop.LoopAgent) -> loop.LoopAgent:
+            compact = self._spec.compact
+            return replace(
+                agent,
+                subagents={name: for_long_tasks(child) for name, child in agent.subagents.items()},
+                go_on_limit=GO_ON_LIMIT,
+                compact=compact,
+                context_tokens=context_tokens(self._full_name(agent)) if compact else None,
+            )
+
+        tools = [*self._sandbox_tools, *more_tools]
+        agent = self._file.agent(tools) if self._file else replace(self._agent, tools=tools)
         if skills := assignment.task.environment.skills_dir:
             agent = replace(
                 agent, instructions=f"{agent.instructions}\n\nSkills that may help are in {skills}."
             )
+        return for_long_tasks(agent)
+
+    def _open(
+        self, agent: loop.LoopAgent, assignment: Assignment
+    ) -> tuple[loop.Conversation, TrajectoryWriter]:
+        if self._earlier and self._spec.resume_trajectory:
+            conversation, trajectory = self._earlier
+            conversation.agent = agent
+            return conversation, trajectory.continued(assignment.logs)
+        self._answered = False
         trajectory = TrajectoryWriter(
             assignment.logs,
             name=self._file.name if self._file else "runner",
@@ -118,7 +147,8 @@ class ModelAgent(Agent):
         trajectory.system(agent.instructions)
         return loop.Conversation(shared_provider(self._connection), agent, self._observe), trajectory
 
-    def _send(self, conversation: loop.Conversation, assignment: Assignment) -> Outcome:
+    def _send(self, conversation: loop.Conversation) -> Outcome:
+        assignment = self._assignment
         if self._meter.over_limit:
             return Outcome("budget")
         deadline = Deadline(assignment.deadline, assignment.cancel)
@@ -128,21 +158,51 @@ class ModelAgent(Agent):
             )
         except ProviderError as error:
             raise as_trial_error(error) from None
+        finally:
+            self._trajectory.final_reply = ""
+        if ended.stop == "timeout" and ended.cause:
+            raise ProviderDown(ended.cause)
         if ended.stop == "timeout" and not self._heard:
             raise no_reply_in_time("the agent")
-        return Outcome(ended.stop, notes=list(self._crashes.values()))
+        if ended.stop == "context" and not self._answered:
+            raise AgentError(
+                f"The model's context cannot hold even the first request. {ended.cause} "
+                "Give the server a larger context, or lower --ak max_tokens."
+            )
+        self._trajectory.final_reply = ended.text or ""
+        return Outcome(ended.stop, notes=list(self._notes(ended)))
+
+    def _notes(self, ended: loop.TurnEnd) -> Iterator[str]:
+        yield from self._crashes.values()
+        if times := self._told[compaction.REQUEST]:
+            yield f"The conversation was compacted {count(times, 'time')}."
+        if times := self._told[loop.AFTER_CUT] + self._told[loop.AFTER_CUT_CALL]:
+            yield f"The model was asked {count(times, 'time')} to go on after a reply cut at the token limit."
+        if times := self._told[loop.AFTER_EMPTY]:
+            yield f"The model was asked {count(times, 'time')} to go on after an empty reply."
+        if ended.stop == "finished" and not without_thinking(ended.text or "").strip():
+            yield "The model's last reply was empty: it had no text and no call."
+        if ended.cause:
+            yield f"The provider rejected the last request. {ended.cause}"
+        if ended.stop == "context" and not self._spec.compact:
+            yield "With --compact, the older turns would have been summarised."
 
     def _observe(self, event: loop.Event) -> None:
         message, agent, trajectory = event.message, self._agent, self._trajectory
         if event.subagent and event.parent_call:
             agent = self._agent.subagents[event.subagent]
-            if isinstance(message, messages.UserMessage):
+            if event.parent_call.id not in self._subagents:
                 child = trajectory.subagent(event.subagent, model=self._full_name(agent))
                 child.system(agent.instructions)
                 self._subagents[event.parent_call.id] = child
             trajectory = self._subagents[event.parent_call.id]
         if isinstance(message, messages.UserMessage):
+            self._told[message.text] += 1
             trajectory.user(message.text)
+        elif isinstance(message, compaction.Compaction):
+            trajectory.compacted(message.text)
+            if self._meter.over_limit:
+                raise loop.OverBudget
         elif isinstance(message, messages.ToolResult):
             if message.crashed:
                 name = message.call.name
@@ -157,7 +217,7 @@ class ModelAgent(Agent):
     def _replied(
         self, reply: messages.Reply, agent: loop.LoopAgent, trajectory: TrajectoryWriter, *, in_subagent: bool
     ) -> None:
-        self._heard = True
+        self._heard = self._answered = True
         usage = prices.priced(reply.usage, self._full_name(agent), self._spec.price)
         trajectory.reply(
             reply.text,
@@ -170,7 +230,8 @@ class ModelAgent(Agent):
             logprobs=reply.logprobs,
         )
         self._meter.charge(usage, self._assignment.spend)
-        if (reply.calls or in_subagent) and self._meter.over_limit:
+        goes_on = reply.calls or in_subagent or loop.reminder_after(reply)
+        if goes_on and self._meter.over_limit:
             raise loop.OverBudget
 
     def _full_name(self, agent: loop.LoopAgent) -> str:

@@ -40,6 +40,10 @@ class Assignment:
     # Call it after each model reply, with that reply's usage. It may request `cancel`, and never raises.
     spend: Callable[[Usage], None]
 
+    @property
+    def is_first_step(self) -> bool:
+        return self.step == self.task.steps[0]
+
     def seconds_left(self) -> float | None:
         return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
 
@@ -51,6 +55,7 @@ class Assignment:
         stdin: bytes = b"",
         timeout: float | None = None,
         output: Callable[[bytes], object] | None = None,
+        error_output: Callable[[bytes], object] | None = None,
     ) -> Exit:
         """Run a command as the agent's user, until `timeout` or the step's deadline."""
         timeouts = [seconds for seconds in (timeout, self.seconds_left()) if seconds is not None]
@@ -62,6 +67,7 @@ class Assignment:
             timeout=min(timeouts, default=None),
             output=output,
             by_agent=True,
+            error_output=error_output,
         )
         return self.sandbox.run(command)
 

@@ -46,6 +46,8 @@ class AgentSpec(BaseModel):
     # Dollars for a million tokens: input, output, and optionally cached input.
     price: tuple[NonNegativeFloat, ...] | None = Field(None, min_length=2, max_length=3)
     resume_trajectory: bool = False
+    # The built-in loop summarises a conversation that outgrows the context.
+    compact: bool = False
     # An object of the named class that the Python API was given. It is the one thing here that is not saved.
     instance: Any = Field(None, exclude=True, repr=False)
 

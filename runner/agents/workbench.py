@@ -31,11 +31,15 @@ class Workbench:
     """One step's sandbox. Everything runs as the agent's user and goes into the trajectory."""
 
     def __init__(
-        self, assignment: Assignment, trajectory: TrajectoryWriter, spend: Callable[[Usage], None]
+        self,
+        assignment: Assignment,
+        shell: Shell,
+        trajectory: TrajectoryWriter,
+        spend: Callable[[Usage], None],
     ) -> None:
         self._assignment, self._trajectory, self._spend = assignment, trajectory, spend
-        self._shell, self._ids = Shell(assignment, 16 * MIB), itertools.count(1)
-        self._closed = False
+        self._shell, self._ids = shell, itertools.count(1)
+        self._closed = self._has_acted = False
         # Kept, so that a fault of the sandbox counts even if the user's code swallows the exception.
         self._fault: RunnerError | None = None
 
@@ -92,6 +96,7 @@ class Workbench:
     async def _call(self, name: str, arguments: dict[str, str], work: Callable[[], T]) -> T:
         def call() -> T:
             self._check_open()
+            self._has_acted = True
             call_id = f"{self.step}-{next(self._ids)}"
             self._trajectory.reply("", calls=[ToolCall(call_id, name, arguments)])
             try:

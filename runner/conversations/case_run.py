@@ -88,6 +88,7 @@ class CaseRun:
             result.response = outcome.text
             if outcome.stop != "finished":
                 result.errors.append(_EARLY_STOPS[outcome.stop].format(limit=limit))
+                result.errors += [outcome.cause] if outcome.cause else []
         except ProviderError as error:
             result.errors.append(str(error))
             lost = isinstance(error, Unreachable)

@@ -6,7 +6,8 @@ import pytest
 from tests.support.bundles import OFFLINE, write_files, write_task
 from tests.support.cli import runner, runner_json
 from tests.support.model_server import ModelServer, Say, in_order
-from tests.support.trials import check, without_bash
+from tests.support.model_trials import run_class
+from tests.support.trials import check, two_steps, without_bash
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 AGENT = """\
@@ -86,3 +87,18 @@ def test_an_image_without_bash_is_an_error_and_not_a_zero(tmp_path):
 def test_a_class_that_cannot_work_is_refused(tmp_path, arguments, cause):
     write_task(write_files(tmp_path, {"mine.py": AGENT}) / "task")
     assert cause in runner("run", "task", "-a", *arguments, cwd=tmp_path, expect=2).stderr
+
+
+@pytest.mark.parametrize(("acts_in", "status"), [(None, "error"), ("a", "graded")])
+def test_raising_before_any_command_in_the_trial_is_an_error(native, tmp_path, acts_in, status):
+    class Raises:
+        async def run(self, instruction, sandbox):
+            if sandbox.step != acts_in:
+                raise KeyError("MY_KEY")
+            await sandbox.exec("true")
+
+    task = write_task(tmp_path / "task", two_steps())
+    trial = run_class(native, task, Raises())
+    assert trial.status == status and "MY_KEY" in (
+        trial.error.cause if trial.error else trial.steps[1].notes[0]
+    )

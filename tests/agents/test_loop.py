@@ -11,15 +11,14 @@ import pytest
 
 from runner.agents.loop import Conversation, LoopAgent, OverBudget, Tool, ToolError, TurnEnd
 from runner.common.cancel import Cancel
-from runner.common.deadline import Deadline
+from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import Cancelled, InputError
 from runner.models.failures import BadRequest, KeyRefused, ProviderDown, Unreachable
 from runner.models.messages import Reply, ToolResult
-from runner.models.providers import find_connection, http, open_provider
+from runner.models.providers import find_connection, open_provider
 from runner.models.providers.base import Connection
 from runner.records.trial import Usage
 from tests.support.model_server import KEY, PROVIDERS, Drop, Fail, Hang, ModelServer, Raw, Say, in_order
-from tests.support.waiting import runs_out_when
 
 
 def add(arguments, deadline):
@@ -94,7 +93,9 @@ def test_a_bad_call_goes_back_to_the_model(talk, call, told):
 )
 def test_each_ending_is_named_and_leaves_a_valid_history(talk, reply, outcome):
     chat, server = talk(reply, "fine")
-    assert chat.send("one") == outcome
+    ended = chat.send("one")
+    assert (ended.stop, ended.text) == (outcome.stop, outcome.text)
+    assert reply.message in ended.cause if isinstance(reply, Fail) else ended.cause is None
     assert chat.send("two").text == "fine"
     assert ("result", "3") not in server.requests[-1].history
 
@@ -176,25 +177,18 @@ def test_a_password_in_the_address_is_a_secret():
 
 def test_a_deadline_cuts_a_request(talk):
     chat, _ = talk(Hang())
-    assert chat.send("go", deadline=Deadline(time.monotonic() + 0.2)) == TurnEnd("timeout")
+    assert chat.send("go", deadline=Deadline(time.monotonic() + 0.2)).stop == "timeout"
 
 
-@only("openai")
-@pytest.mark.parametrize(("outage", "thinking"), [(60, 1), (1, 60)])
-def test_a_deadline_blames_the_provider_only_if_an_outage_took_most_of_the_time(
-    talk, monkeypatch, outage, thinking
-):
-    spent, steps = [], iter([(outage, Fail(429)), (thinking, Hang())])
-    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: sum(spent)))
+@pytest.mark.parametrize("lost", [499, 501])
+def test_a_deadline_blames_the_provider_only_if_it_lost_over_half_of_the_time(lost):
+    def complete(request, deadline):
+        request.downtime.add(0, lost, "HTTP 429")
+        raise OutOfTime
 
-    def model(asked):
-        seconds, reply = next(steps)
-        spent.append(seconds)
-        return reply
-
-    chat, server = talk(model)
-    with pytest.raises(ProviderDown, match="429") if outage > thinking else ExitStack():
-        assert chat.send("go", deadline=runs_out_when(server.hanging)) == TurnEnd("timeout")
+    chat = Conversation(SimpleNamespace(complete=complete), AGENT)
+    ended = chat.send("go", deadline=Deadline(time.monotonic() + 1000))
+    assert (ended.stop, "HTTP 429" in (ended.cause or "")) == ("timeout", lost > 500)
 
 
 @pytest.mark.parametrize("reply", [Hang(), Fail(500, retry_after="100")])

@@ -1,0 +1,12 @@
+"""How much a model can be sent, from genai-prices' list. Nothing is fetched."""
+
+
+def context_tokens(model: str) -> int | None:
+    """The size of the context of `provider/name`, if it is listed."""
+    import genai_prices
+
+    provider, _, name = model.partition("/")
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider).model.context_window
+    except (LookupError, ValueError):
+        return None
