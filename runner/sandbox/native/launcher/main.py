@@ -6,7 +6,7 @@ import resource
 import signal
 import socket
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 from ... import overlay
 from . import linux, rootfs, trees, wire
@@ -95,6 +95,8 @@ def _settle() -> None:
     # A signal that the runner's parent ignored, as under `nohup`, would stay ignored in every command.
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
         signal.signal(number, signal.SIG_DFL)
+    with ExitStack() as stack:  # From Python 3.15, the first use of this imports a module.
+        stack.enter_context(nullcontext())
     sys.meta_path.clear()
     gc.freeze()
 
