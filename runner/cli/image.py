@@ -29,7 +29,7 @@ def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: R
     from runner.bundle.load import find_tasks
     from runner.environment import images
     from runner.sandbox.backends import open_backend
-    from runner.sandbox.protocol import BackendOptions, BuildError
+    from runner.sandbox.protocol import BackendOptions, BuildError, RegistryBusy
     from runner.trial.advice import explain
 
     options = BackendOptions(pairs(replace_image, "--replace-image"))
@@ -43,7 +43,7 @@ def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: R
         for task in tasks:
             try:
                 built = images.prepare(task, backend, note_once)
-            except (BuildError, InputError) as error:
+            except (BuildError, RegistryBusy, InputError) as error:
                 failed += 1
                 note(f"error: {task.name}: {explain(error)}")
             else:

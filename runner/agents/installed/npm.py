@@ -20,7 +20,7 @@ from runner.common import paths
 from runner.common.files import read_text
 from runner.common.locks import exclusive
 from runner.sandbox.image.downloads import DownloadError, download, new_client, shown
-from runner.sandbox.protocol import BuildError, Progress
+from runner.sandbox.protocol import BuildError, Progress, RegistryBusy
 
 _SHORT_LISTING = {
     "Accept": "application/vnd.npm.install-v1+json, application/json",
@@ -95,6 +95,8 @@ def _download(package: NpmPackage, digest: str | None, file: IO[bytes]) -> None:
             expected = digest or _published_digest(client, listing, package.version)
             download(client, tarball, file, lambda _: None)
     except DownloadError as error:
+        if error.transient:
+            raise RegistryBusy.of(package.label, str(error)) from None
         raise BuildError(
             f"{package.label} could not be fetched from {error} Check the version (--ak version=) "
             "and the registry (NPM_CONFIG_REGISTRY)."
