@@ -1,20 +1,23 @@
 """Memory, CPU and process limits through cgroups, where this user may make them.
 
-Groups go inside the runner's own, so sandboxes stay within whatever limits the runner has.
+Groups go inside the runner's own, so sandboxes stay within whatever limits the runner has. Where that
+cannot be divided, as at a login, they go in a scope from systemd, unless that would escape a limit.
 """
 
 import itertools
 import os
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 from runner.common.claims import Claim, abandoned
+from runner.sandbox.native import systemd
 
 CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD = 100_000
 # Version 2 lets a group hold processes or limited children, not both, so the runner moves in here.
 _OWN_LEAF = "runner-itself"
+_OWN_LIMITS = ("memory.max", "memory.high", "cpu.max", "cpuset.cpus")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,14 @@ class Hierarchy:
     folder: Path
     version: int
     controllers: tuple[str, ...]
+    # Its path from the top of the tree.
+    group: PurePosixPath = field(default=PurePosixPath("/"), compare=False)
+
+    def is_limited_below(self, ancestor: PurePosixPath) -> bool:
+        """Whether this group, or one between it and `ancestor`, limits memory or CPU."""
+        folders = [self.folder, *self.folder.parents][: len(self.group.relative_to(ancestor).parts)]
+        values = [_words(folder / name) for folder in folders for name in _OWN_LIMITS]
+        return any(words and words[0] != "max" for words in values)
 
 
 def hierarchies(proc: Path = Path("/proc/self")) -> list[Hierarchy]:
@@ -38,12 +49,11 @@ def hierarchies(proc: Path = Path("/proc/self")) -> list[Hierarchy]:
         matches = kind == "cgroup" and set(names.split(",")) <= options if names else kind == "cgroup2"
         if not matches or not Path(group).is_relative_to(mount[3]):
             continue
-        folder = Path(mount[4], Path(group).relative_to(mount[3]))
-        if folder.name == _OWN_LEAF:
-            folder = folder.parent
+        own = PurePosixPath(group.removesuffix(f"/{_OWN_LEAF}") or "/")
+        folder = Path(mount[4], own.relative_to(mount[3]))
         offered = names.split(",") if names else _words(folder / "cgroup.controllers")
         if controllers := tuple(name for name in CONTROLLERS if name in offered):
-            found[controllers] = Hierarchy(folder, 1 if names else 2, controllers)
+            found[controllers] = Hierarchy(folder, 1 if names else 2, controllers, own)
     return list(found.values())
 
 
@@ -58,12 +68,13 @@ def _delegate(folder: Path, controllers: tuple[str, ...]) -> None:
     (folder / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
-def _claim(tree: Hierarchy) -> Claim:
+def _claim(tree: Hierarchy, pid: int) -> Claim:
+    """Make this run's group in the tree. `pid` is the process whose group the tree names."""
     if tree.version == 2 and not set(tree.controllers) <= set(_words(tree.folder / "cgroup.subtree_control")):
-        if _words(tree.folder / "cgroup.procs") != [str(os.getpid())]:
+        if _words(tree.folder / "cgroup.procs") != [str(pid)]:
             raise PermissionError("other processes share the runner's group")
         (tree.folder / _OWN_LEAF).mkdir(exist_ok=True)
-        (tree.folder / _OWN_LEAF / "cgroup.procs").write_text("0")
+        (tree.folder / _OWN_LEAF / "cgroup.procs").write_text(str(pid))
         _delegate(tree.folder, tree.controllers)
     claim = Claim(tree.folder)
     try:
@@ -119,9 +130,26 @@ class Cgroups:
     def __init__(self) -> None:
         self._claims: dict[Hierarchy, Claim] = {}
         self._numbers = itertools.count()
-        for tree in hierarchies():
+        trees = hierarchies()
+        self._claim_all(trees, os.getpid())
+        self._undivided = [tree for tree in trees if tree.version == 2 and not self._claims]
+
+    def delegate(self, launcher: int) -> None:
+        """If the runner's own group is of no use, have systemd give a newly started launcher one.
+
+        The runner stays where it is. If it left a login's group, logging out could stop the user's systemd,
+        and a job under `nohup` or tmux with it.
+        """
+        for tree in self._undivided:
+            self.close()  # The group of an earlier launcher, which found its folder unsuitable.
+            shared = systemd.shared_slice(tree.group)
+            moved = not tree.is_limited_below(shared) and systemd.move_to_new_scope(launcher, shared)
+            self._claim_all(hierarchies(Path(f"/proc/{launcher}")) if moved else [], launcher)
+
+    def _claim_all(self, trees: list[Hierarchy], pid: int) -> None:
+        for tree in trees:
             with suppress(OSError):
-                self._claims[tree] = _claim(tree)
+                self._claims[tree] = _claim(tree, pid)
                 for folder in abandoned(tree.folder):
                     remove_group(folder)
         self.versions = {

@@ -12,7 +12,14 @@ from runner.sandbox.native.store import home_place
 from runner.sandbox.plugin import Diagnosis
 from runner.sandbox.protocol import Command, Image, NeedsDocker, Resources, SandboxSpec
 
-_CGROUP_FIX = "Give the command a cgroup of its own: systemd-run --user --scope -p Delegate=yes COMMAND."
+_NO_CGROUP = (
+    "Run it from a login that has a systemd user manager (see `systemctl --user status`), "
+    "or alone in a cgroup that it may write to. Cgroups of version 1 need root."
+)
+_NO_CONTROLLER = (
+    "Have systemd give users this controller: run `sudo systemctl edit user@.service`, "
+    "set Delegate=cpu memory pids under [Service], and log in again."
+)
 _LIMITS = {
     "memory_mb": ("memory limit", "a burst can pass the limit before it is noticed"),
     "cpus": ("CPU limit", "whole CPUs only, and a program can undo it"),
@@ -77,10 +84,11 @@ def _store(runtime: Runtime) -> Diagnosis:
 
 def _limits(runtime: Runtime) -> list[Diagnosis]:
     means = runtime.abilities.limits
+    fix = _NO_CONTROLLER if "cgroup v2" in means.values() else _NO_CGROUP
     findings = [
         Diagnosis(what, True, means[key])
         if means[key].startswith("cgroup")
-        else Diagnosis(what, None, f"{means[key]}: {weakness}", _CGROUP_FIX, "docker")
+        else Diagnosis(what, None, f"{means[key]}: {weakness}", fix, "docker")
         for key, (what, weakness) in _LIMITS.items()
     ]
     return [*findings, Diagnosis("storage limit", True, means["storage_mb"])]

@@ -64,7 +64,7 @@ class Runtime:
             raise NeedsDocker("The native back end needs Linux on x86-64 or arm64.")
         self._cgroups = Cgroups()
         try:
-            self.store = open_store()
+            self.store = open_store(self._cgroups.delegate)
         except BaseException:
             self._cgroups.close()
             raise

@@ -6,6 +6,7 @@
     runs/<one runner>/     its sandboxes and snapshots
 """
 
+import errno
 import itertools
 import os
 import socket
@@ -15,7 +16,7 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from typing import Any
 from runner.common import paths, preload
 from runner.common.claims import Claim
 from runner.common.errors import MachineError
+from runner.sandbox.native import apparmor
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import pidfd_open, readable
@@ -34,8 +36,7 @@ FORMAT = 1
 _BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from sandbox.native.launcher.main import main; main()"
 _NAMESPACE_FIX = (
     "It needs Linux 5.14 or later with user namespaces allowed. Check the sysctls user.max_user_namespaces "
-    "(above 0), kernel.unprivileged_userns_clone (1) and kernel.apparmor_restrict_unprivileged_userns (0). "
-    "In a container, start that with --privileged."
+    "(above 0) and kernel.unprivileged_userns_clone (1). In a container, start that with --privileged."
 )
 
 
@@ -60,15 +61,16 @@ def store_folder(place: Path, ids: IdMap) -> Path:
     return place / f"v{FORMAT}-{ids.key}"
 
 
-def open_store() -> "SandboxStore":
+def open_store(on_spawn: Callable[[int], object]) -> "SandboxStore":
+    """`on_spawn` gets the pid of the first of the launcher's processes, before that has any child."""
     ids = choose_ids()
     try:
-        return _first_suitable(ids)
+        return _first_suitable(ids, on_spawn)
     except MapRefused:
-        return _first_suitable(single_id())
+        return _first_suitable(single_id(), on_spawn)
 
 
-def _first_suitable(ids: IdMap) -> "SandboxStore":
+def _first_suitable(ids: IdMap, on_spawn: Callable[[int], object]) -> "SandboxStore":
     if ids.mode == "single" and is_host_root():
         raise NeedsDocker(
             "Root in a sandbox would be this machine's root, since no spare range of ids is available. "
@@ -77,7 +79,7 @@ def _first_suitable(ids: IdMap) -> "SandboxStore":
     reasons = []
     for place in places():
         try:
-            return SandboxStore(place, ids)
+            return SandboxStore(place, ids, on_spawn)
         except Unsuitable as error:
             reasons.append(f"{place.parent} ({error})")
     raise MachineError(
@@ -97,8 +99,8 @@ def translated(doing: str) -> Iterator[None]:
 
 
 class SandboxStore:
-    def __init__(self, place: Path, ids: IdMap) -> None:
-        self.place, self.ids = place, ids
+    def __init__(self, place: Path, ids: IdMap, on_spawn: Callable[[int], object] = lambda _: None) -> None:
+        self.place, self.ids, self._on_spawn = place, ids, on_spawn
         self.folder = store_folder(place, ids)
         self._numbers = itertools.count()
         self._lock = threading.Lock()
@@ -138,6 +140,7 @@ class SandboxStore:
             try:
                 with theirs, file_worker_end, launcher_end:
                     pid = self._spawn([theirs.fileno(), file_worker_end.fileno(), launcher_end.fileno()])
+                self._on_spawn(pid)
                 preload.use_the_wait()  # Its interpreter takes some 30 ms to start.
                 channel.receive()
                 self.ids.apply(pid)
@@ -145,6 +148,14 @@ class SandboxStore:
                 problem = channel.receive()
             except (LauncherError, EOFError, OSError) as error:
                 cause = str(error) or "its launcher ended at once"
+                if (
+                    getattr(error, "errno", 0) in (errno.EPERM, errno.EACCES)
+                    and apparmor.restricts_namespaces()
+                ):
+                    cause = f"AppArmor keeps programs from using user namespaces here ({cause})"
+                    raise NeedsDocker(
+                        f"The native back end cannot start: {cause}. {apparmor.fix()}"
+                    ) from None
                 raise NeedsDocker(f"The native back end cannot start ({cause}). {_NAMESPACE_FIX}") from None
         if problem:
             raise Unsuitable(problem)

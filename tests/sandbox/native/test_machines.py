@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import PurePosixPath
 
 import pytest
 
-from runner.sandbox.native import cgroups
+from runner.sandbox.native import apparmor, cgroups, systemd
 from runner.sandbox.native.doctor import examine
 from tests.support.bundles import write_files
 
@@ -70,15 +71,64 @@ def test_with_no_usable_folder_the_fix_is_named(overlay_home, tmp_path):
     assert (ok, "No folder can hold" in detail, "RUNNER_SCRATCH" in fix) == (False, True, True)
 
 
-def test_without_user_namespaces_the_fix_is_named(tmp_path):
-    forbid = """
+FORBID = """
 import os
 from runner.sandbox.native.launcher import confine, linux
 linux.prctl(38, 1)  # no_new_privs, so that any user may load the filter
 confine.CAPABILITIES = -1
 confine.filter_calls(confine.build_filter(fake_chown=False))
 """
-    ((_, ok, detail, fix, _),) = json.loads(python_on_host(forbid + EXAMINE, RUNNER_HOME=tmp_path)[0])
+
+
+def test_under_apparmors_rule_a_profile_is_advised_before_the_switch(tmp_path):
+    """The switch is in Ubuntu's kernels alone, so a file stands in for it, and a filter for the refusal."""
+    write_files(tmp_path, {"apparmor_restrict_unprivileged_userns": "1\n"})
+    ubuntu = f"""
+from runner.sandbox.native import apparmor
+import types
+apparmor._SWITCH = apparmor.Path({str(tmp_path)!r}, apparmor._SWITCH.name)
+apparmor.os = types.SimpleNamespace(geteuid=lambda: 1000, path=os.path)
+"""
+    ((_, ok, detail, fix, _),) = json.loads(
+        python_on_host(FORBID + ubuntu + EXAMINE, RUNNER_HOME=tmp_path)[0]
+    )
+    assert (ok, "AppArmor" in detail) == (False, True)
+    assert fix.index(apparmor.profile(os.path.realpath(sys.executable))) < fix.index("sysctl")
+
+
+def test_a_profile_names_one_program_whatever_is_in_its_path():
+    assert apparmor.profile("/my env/[a]*/py") == (
+        r'abi <abi/4.0>, profile runner-my-env-a-py "/my env/\[a\]\*/py" flags=(unconfined) { userns, }'
+    )
+
+
+@pytest.mark.parametrize(
+    ("uid", "group", "limited", "shared"),
+    [
+        (1000, "user.slice/user-1000.slice/session-3.scope", None, "/user.slice/user-1000.slice"),
+        (1000, "user.slice/user-1000.slice/session-3.scope", "user.slice", "/user.slice/user-1000.slice"),
+        (0, "user.slice/user-1000.slice/user@1000.service/app.slice/a", None, "/user.slice/user-1000.slice"),
+        (1000, "system.slice/ci.service", None, "/"),
+        (1000, "system.slice/ci.service", "system.slice", None),
+        (0, "system.slice/slurm.scope/job_7/step_0", "system.slice/slurm.scope/job_7", None),
+    ],
+)
+def test_systemd_is_asked_only_where_no_limit_would_be_escaped(
+    tmp_path, monkeypatch, uid, group, limited, shared
+):
+    files = {f"{group}/cgroup.procs": "1\n2\n", f"{group}/cpu.max": "max 100000\n"}
+    write_files(tmp_path, files | ({f"{limited}/memory.max": "1000\n"} if limited else {}))
+    tree, asked = cgroups.Hierarchy(tmp_path / group, 2, cgroups.CONTROLLERS, PurePosixPath("/", group)), []
+    monkeypatch.setattr(cgroups, "hierarchies", lambda: [tree])
+    monkeypatch.setattr(os, "geteuid", lambda: uid)
+    monkeypatch.setattr(systemd, "move_to_new_scope", lambda pid, above: asked.append(str(above)))
+    groups = cgroups.Cgroups()
+    groups.delegate(7)
+    assert (asked, groups.versions) == ([shared] if shared else [], {})
+
+
+def test_without_user_namespaces_the_fix_is_named(tmp_path):
+    ((_, ok, detail, fix, _),) = json.loads(python_on_host(FORBID + EXAMINE, RUNNER_HOME=tmp_path)[0])
     assert (ok, "making namespaces" in detail, "max_user_namespaces" in fix) == (False, True, True)
     assert list(tmp_path.glob("native/*/runs/*")) == []
 
@@ -117,7 +167,7 @@ def test_version_2_groups_on_a_mock_tree(tmp_path, monkeypatch):
 
     write_files(tmp_path, {"cgroup.procs": f"{os.getpid()}\n"})
     with closing(cgroups.Cgroups()) as groups:
-        assert (tmp_path / "runner-itself/cgroup.procs").read_text() == "0"
+        assert (tmp_path / "runner-itself/cgroup.procs").read_text() == str(os.getpid())
         groups.versions = dict.fromkeys(cgroups.CONTROLLERS, 2)
         group = groups.make({"memory": 1 << 20, "cpu": 0.5, "pids": 9})
         (folder,) = group.folders
