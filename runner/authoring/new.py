@@ -11,18 +11,21 @@ from pathlib import Path
 
 import jinja2
 import tomli_w
+from pydantic import ValidationError
 
 from runner.authoring.blueprint import Blueprint, parse_blueprint
 from runner.authoring.templates import DEFAULT_TEMPLATE, TEMPLATES
 from runner.bundle.config import TaskConfig
 from runner.bundle.load import find_library, load_task
 from runner.bundle.read_config import parse_config
-from runner.bundle.record import Input, Output, Record, record_faults
+from runner.bundle.record import Input, Output, Record, TableConfig, record_faults
 from runner.bundle.steps import step_names
+from runner.bundle.table import read_table
 from runner.bundle.task import SINGLE_STEP
-from runner.common import paths
+from runner.common import limits, paths
 from runner.common.errors import InputError
 from runner.common.files import read_text
+from runner.common.strict import first_fault
 from runner.common.text import printable
 
 
@@ -62,10 +65,27 @@ class _StepPlan:
 
 def new_task(folder: Path, source: Path | None = None, *, template: str = DEFAULT_TEMPLATE) -> list[Path]:
     """Write a bundle in `folder`, from a template or from the record at `source`, and list its files."""
+    return _write(folder, _plan_files(folder.resolve(), source, template))
+
+
+def new_table_task(folder: Path, table: Path, **columns: str) -> list[Path]:
+    """Write a table task around a copy of `table`. `columns` holds keys of the record's `table`."""
+    document = {"file": f"cases{table.suffix.lower() or '.csv'}", "question": "question", "answer": "answer"}
+    document |= columns
+    try:
+        config = TableConfig.model_validate(document)
+    except ValidationError as error:
+        (key, *_), cause = first_fault(error, document)
+        raise InputError(f"--{'table' if key == 'file' else key}: {cause}") from None
+    read_table(table, config)
+    files = _fill_in("table", folder.resolve(), table=document, question=config.question)
+    return _write(folder, {config.file: read_text(table, limits.CASE_FILE_BYTES), **files})
+
+
+def _write(folder: Path, files: dict[str, str]) -> list[Path]:
     existed = folder.exists()
     if existed and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists, and nothing is overwritten. Name a new or empty folder.")
-    files = _plan_files(folder.resolve(), source, template)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -11,7 +11,8 @@ from runner.bundle.notices import BundleError, NoBundleError
 from runner.bundle.read_config import read_config
 from runner.bundle.record import Record, read_record
 from runner.bundle.steps import StepResolver, drop_canary, step_names
-from runner.bundle.task import Task
+from runner.bundle.table import Table, read_table
+from runner.bundle.task import Step, Task
 from runner.common import paths
 from runner.common.errors import InputError
 from runner.common.files import read_text
@@ -109,22 +110,35 @@ def _read(bundle: BundleFolder) -> Task:
     config, notices = read_config(config_file)
     bundle.notices += notices
     record = _record(bundle, step_names(config))
-    environment = agent_environment(bundle, config.environment)
+    environment = agent_environment(bundle, config.environment, (record.table.file,) if record.table else ())
     conventions = _conventions(bundle)
     appended = drop_canary(read_text(conventions)) if conventions else ""
+    steps = StepResolver(bundle, config, record, environment, appended).steps()
     return Task(
         path=bundle.path,
         name=config.task.name if config.task else bundle.path.name,
         config=config,
         record=record,
         environment=environment,
-        steps=StepResolver(bundle, config, record, environment, appended).steps(),
+        steps=steps,
         conventions=conventions,
         uses={name: find_library(name, bundle.path) for name in record.uses},
         generator=_generator(bundle),
         traps=_traps(bundle),
         warnings=tuple(dict.fromkeys(bundle.notices)),
+        conventions_text=appended,
+        table=_table(bundle, record, steps),
     )
+
+
+def _table(bundle: BundleFolder, record: Record, steps: Iterable[Step]) -> Table | None:
+    if record.table is None:
+        return None
+    table = read_table(bundle.file(record.table.file) or bundle.path / record.table.file, record.table)
+    for step in steps:
+        if step.instruction.exists():
+            table.check_template(step.instruction)
+    return table
 
 
 def _record(bundle: BundleFolder, steps: list[str]) -> Record:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -26,6 +26,7 @@ from runner.common.limits import TOLERANCE
 from runner.common.strict import (
     Fraction,
     KeyPath,
+    NonBlank,
     StrictModel,
     Text,
     dotted,
@@ -45,6 +46,13 @@ def _library(name: str) -> str:
     name = name.removesuffix("/")
     if not re.fullmatch(r"(verifiers|oracles)(/\w[\w.-]*)+", name):
         raise ValueError(f"{name!r} is not allowed. Name a folder under verifiers/ or oracles/")
+    return name
+
+
+def _beside_record(name: str) -> str:
+    # The bundle's folders are copied into sandboxes, and the table has every answer.
+    if not re.fullmatch(r"[^/\0]+", name):
+        raise ValueError(f"{name!r} is not a plain file name. Keep the table beside record.yaml")
     return name
 
 
@@ -114,6 +122,14 @@ class Waiver(RecordModel):
     file: str | None = Field(None, description="Waive it only in this file of the bundle.")
 
 
+class TableConfig(RecordModel):
+    file: Annotated[str, AfterValidator(_beside_record)] = Field(description="A CSV or JSONL file.")
+    question: NonBlank = Field("question", description="The column with the question.")
+    answer: NonBlank = Field("answer", description="The column that the agent never sees.")
+    id: NonBlank | None = Field(None, description="Default: the column id, else each row's number.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark in the answers.")
+
+
 class Record(RecordModel):
     """What a task's author claims about it."""
 
@@ -124,6 +140,7 @@ class Record(RecordModel):
     seeds: tuple[Annotated[StrictInt, Field(ge=0)], ...] = Field(
         (0, 1, 2, 3, 4), min_length=1, description="The oracle must score 1.0 on each."
     )
+    table: TableConfig | None = Field(None, description="Makes each row of a file a task.")
     inputs: tuple[Input, ...] = ()
     outputs: tuple[Output, ...] = ()
     metrics: tuple[Metric, ...] = Field((), description="Their weights sum to 1.")

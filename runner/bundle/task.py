@@ -4,7 +4,7 @@ Values in `env` tables may still be `${VAR}` templates: see `runner.bundle.templ
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,6 +13,7 @@ from runner.bundle.config import Artifact, CollectHook, Healthcheck, McpServer, 
 from runner.bundle.contents import digest_of
 from runner.bundle.notices import Notice
 from runner.bundle.record import Metric, Output, Record
+from runner.bundle.table import Row, Table
 from runner.common.errors import InputError
 
 VerifierMode = Literal["separate", "snapshot", "shared"]
@@ -134,6 +135,46 @@ class Task:
     # Each folder under `traps/` that has a `solve.sh`, by its name.
     traps: Mapping[str, Path]
     warnings: tuple[Notice, ...]
+    # The text that ends every prompt, from `conventions`.
+    conventions_text: str = ""
+    # A table task does not run itself. Each of its rows does, as the task that `for_row` gives.
+    table: Table | None = None
+    row: Row | None = None
+    # For a row, the table task.
+    parent: "Task | None" = field(default=None, compare=False, repr=False)
+
+    @property
+    def bundle(self) -> "Task":
+        """The task as it was loaded, which all the rows of a table share."""
+        return self.parent or self
+
+    def rows(self) -> "list[Task]":
+        """The tasks that running this one means: one for each row of a table, else itself."""
+        return [self.for_row(row) for row in self.table.rows] if self.table and not self.row else [self]
+
+    def for_row(self, row_id: str | None) -> "Task":
+        """The task of one row. Only a task with no table takes None, and is then itself."""
+        bundle, table = self.bundle, self.table
+        if table is None:
+            if row_id is not None:
+                raise InputError(f"{self.path} has no table, so it has no row {row_id!r}. Name no row.")
+            return self
+        if row_id is None or row_id not in table.rows:
+            cause = "has a task in each row" if row_id is None else f"has no row with the id {row_id!r}"
+            raise InputError(f"{table.file} {cause}. Name a row by its id, such as {next(iter(table.rows))!r}.")
+        row, end = table.rows[row_id], bundle.conventions_text
+        return replace(
+            bundle,
+            name=f"{bundle.name}/{row.id}",
+            config=bundle.config.model_copy(update={"metadata": {**bundle.config.metadata, **row.metadata}}),
+            steps=tuple(replace(one, prompt=row.fill(one.prompt.removesuffix(end)) + end) for one in bundle.steps),
+            row=row,
+            parent=bundle,
+        )
+
+    def first_row(self) -> "Task":
+        """The task that stands for a whole table. With no table, it is this one."""
+        return self.for_row(next(iter(self.table.rows)) if self.table else None)
 
     @property
     def multi_step(self) -> bool:
@@ -151,8 +192,11 @@ class Task:
 
     @cached_property
     def digest(self) -> str:
-        """`sha256:` and a hash of all that defines the task. It is read from disk on first use."""
-        return digest_of(self.path, self.uses, self.conventions)
+        """`sha256:` and a hash of all that defines the task. It is read from disk on first use.
+
+        The rows of a table share one, so only their names tell them apart.
+        """
+        return self.parent.digest if self.parent else digest_of(self.path, self.uses, self.conventions)
 
     def step(self, name: str) -> Step:
         for step in self.steps:

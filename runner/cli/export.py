@@ -23,11 +23,14 @@ def export(
     seeds: Annotated[
         str | None, typer.Option(metavar="0-4,9", help="The seeds to export. Default: the record's.")
     ] = None,
+    rows: Annotated[
+        list[str] | None, typer.Option("--row", metavar="ID", help="A row of a table task. Default: all.")
+    ] = None,
     backend: BackendName = None,
     replace_image: ReplaceImage = None,
     yes: Yes = False,
 ) -> None:
-    """Write a task as plain Harbor bundles, one for each seed."""
+    """Write a task as plain Harbor bundles, one for each seed and row."""
     from runner.authoring.export import caveats, export_task
     from runner.bundle.load import load_task
     from runner.environment.settings import TrialSettings
@@ -42,7 +45,7 @@ def export(
         settings = admit([task], (), settings, lambda _: yes)
     # So that SIGTERM, like Ctrl-C, closes the back end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for written in export_task(task, folder, chosen, backend, settings, functools.cache(note)):
+    for written in export_task(task, folder, chosen, backend, settings, functools.cache(note), rows or ()):
         print(printable(written), flush=True)
     for caveat in [*task.warnings, *caveats(task)]:
         warn(caveat)

@@ -19,6 +19,9 @@ def shell(
     context: typer.Context,
     path: Annotated[Path, typer.Argument(metavar="TASK", help="A bundle.")],
     seed: options.Seed = None,
+    row: Annotated[
+        str | None, Option(metavar="ID", help="The row of a table task. Default: the first.")
+    ] = None,
     step: Annotated[
         str | None,
         Option(
@@ -53,11 +56,13 @@ def shell(
 
     settings = job_settings({"backend": backend, "trial": options.trial_flags(context)})
     task = load_task(path)
+    task = task.first_row() if row is None else task.for_row(row)
     seed = default_seed(task) if seed is None else seed
     point = Breakpoint(task, task.steps[0] if step is None else task.step(step), seed, after, verifier)
 
     def greet_and_attach(sandbox: Sandbox, command: Command) -> int:
         where = f"step {point.step.name}" + ("" if seed is None else f", seed {seed}")
+        where += f", row {task.row.id}" if task.row else ""
         hint = " Run the tests with /tests/test.sh." if verifier else ""
         note(f"The {'verifier' if verifier else 'agent'}'s container, at {where}. Nothing is kept.{hint}")
         return attach(sandbox, command)

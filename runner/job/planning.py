@@ -9,10 +9,11 @@ from pathlib import Path
 
 from runner.agents.choose import make_agent
 from runner.agents.spec import AgentSpec
+from runner.bundle.load import load_task
 from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.job.selection import select_tasks
+from runner.job.selection import bundles_of, select_tasks
 from runner.job.settings import JobSettings
 from runner.records.job import is_job
 from runner.records.plan import Plan, PlannedTask, Slot
@@ -48,13 +49,13 @@ class PlannedJob:
 
 def plan_job(settings: JobSettings, consent: Consent) -> PlannedJob:
     tasks = select_tasks(settings)
-    labels = _labels(settings.agents)
-    trial = admit(tasks.values(), settings.agents, settings.trial, consent)
+    labels, bundles = _labels(settings.agents), bundles_of(tasks.values())
+    trial = admit(bundles, settings.agents, settings.trial, consent)
     settings = settings.model_copy(update={"trial": trial, "agents": list(map(_anchored, settings.agents))})
     rounds = len(tasks) * len(settings.seeds or [None]) * settings.attempts
     limits.TRIALS.check(rounds * len(labels), f"A job of {rounds * len(labels):,} trials")
     jobs = settings.jobs_dir.resolve()
-    for task in tasks.values():
+    for task in bundles:
         if jobs.is_relative_to(task.path) and not jobs.is_relative_to(task.path / "jobs"):
             raise InputError(f"{jobs} is inside the task, which the job would change. Give -o another place.")
     fingerprints, notices = check_agents(settings, tasks)
@@ -69,7 +70,7 @@ def plan_job(settings: JobSettings, consent: Consent) -> PlannedJob:
         has_agent_objects=any(agent.instance is not None for agent in settings.agents),
     )
     return PlannedJob(
-        plan, settings, tasks, [*(str(one) for task in tasks.values() for one in task.warnings), *notices]
+        plan, settings, tasks, [*(str(one) for task in bundles for one in task.warnings), *notices]
     )
 
 
@@ -78,7 +79,7 @@ def check_agents(settings: JobSettings, tasks: dict[str, Task]) -> tuple[list[st
     fingerprints, notices = [], list[str]()
     for spec in settings.agents:
         agent = make_agent(spec)
-        for task in tasks.values():
+        for task in bundles_of(tasks.values()):
             agent.check(task)
         if (settings.max_cost or spec.max_trial_cost) and not agent.has_price():
             raise InputError(
@@ -91,7 +92,25 @@ def check_agents(settings: JobSettings, tasks: dict[str, Task]) -> tuple[list[st
 
 def _planned(name: str, task: Task, settings: JobSettings) -> PlannedTask:
     seeds: list[int | None] = list(dict.fromkeys(settings.seeds or ())) or [default_seed(task)]
-    return PlannedTask(name=name, path=str(task.path), digest=task.digest, seeds=seeds)
+    return PlannedTask(name=name, path=str(task.path), digest=task.digest, seeds=seeds, row=task.row.id if task.row else None)
+
+
+class TaskLoader:
+    """Loads the tasks of a stored plan. Each bundle is read once, however many rows it has."""
+
+    def __init__(self) -> None:
+        self._bundles: dict[str, Task | str] = {}
+
+    def load(self, entry: PlannedTask) -> Task:
+        if entry.path not in self._bundles:
+            try:
+                self._bundles[entry.path] = load_task(entry.path)
+            except InputError as error:
+                self._bundles[entry.path] = str(error)
+        bundle = self._bundles[entry.path]
+        if isinstance(bundle, str):
+            raise InputError(bundle)
+        return bundle.for_row(entry.row)
 
 
 def _labels(agents: list[AgentSpec]) -> list[str]:

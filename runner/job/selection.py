@@ -1,7 +1,8 @@
 """Which bundles a job runs."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -25,11 +26,32 @@ def select_tasks(settings: JobSettings) -> dict[str, Task]:
     if broken := [str(error) for error in errors if _may_be_wanted(settings, error.path)]:
         hint = "\nFix what is named above, or leave those bundles out with -x." if tasks else ""
         raise InputError("\n".join(broken) + hint)
-    tasks = [task for task in tasks if _passes(settings, task.path.name, task.name)][: settings.most_tasks]
+    rows = (row for task in tasks for row in task.rows())
+    tasks = [task for task in rows if _is_wanted(settings, task)][: settings.most_tasks]
     if not tasks:
-        raise InputError("No task passes the filters. -i and -x take globs on a bundle's folder or name.")
+        raise InputError(
+            "No task passes the filters. -i and -x take globs on a bundle's folder or name, or on a row's id."
+        )
     names = Counter(task.name for task in tasks)
-    return {task.name if names[task.name] == 1 else str(task.path): task for task in tasks}
+    return {task.name if names[task.name] == 1 else _place(task): task for task in tasks}
+
+
+def bundles_of(tasks: Iterable[Task]) -> list[Task]:
+    """One task for each bundle. What holds of one row's image, scripts and variables holds of all."""
+    return list({task.path: task for task in tasks}.values())
+
+
+def _place(task: Task) -> str:
+    return f"{task.path}/{task.row.id}" if task.row else str(task.path)
+
+
+def _is_wanted(settings: JobSettings, task: Task) -> bool:
+    names = [task.path.name, task.bundle.name]
+    if task.row:
+        if task.path in settings.rows and task.row.id not in settings.rows[task.path]:
+            return False
+        names += [task.name, task.row.id, f"{task.path.name}/{task.row.id}"]
+    return _passes(settings, *names)
 
 
 def _may_be_wanted(settings: JobSettings, broken: Path) -> bool:
@@ -41,7 +63,16 @@ def _may_be_wanted(settings: JobSettings, broken: Path) -> bool:
     except (InputError, ValueError, RecursionError, AttributeError):
         # Its name cannot be read, so -i may have meant it.
         return not _matches(settings.exclude, [broken.name])
-    return _passes(settings, broken.name, str(name))
+    names = [broken.name, str(name)]
+    # -i may have meant one of its rows.
+    return not _matches(settings.exclude, names) if _has_table(broken) else _passes(settings, *names)
+
+
+def _has_table(broken: Path) -> bool:
+    try:
+        return bool(re.search(r"(?m)^table *:", read_text(broken / "record.yaml")))
+    except InputError:
+        return False
 
 
 def _passes(settings: JobSettings, *names: str) -> bool:
@@ -50,4 +81,4 @@ def _passes(settings: JobSettings, *names: str) -> bool:
 
 
 def _matches(globs: list[str], names: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, glob) for name in names for glob in globs)
+    return any(name == glob or fnmatchcase(name, glob) for name in names for glob in globs)

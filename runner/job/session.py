@@ -96,6 +96,7 @@ class Session:
         self,
         task: str | os.PathLike[str],
         *,
+        row: str | int | None = None,
         seed: int | None = None,
         agent: "str | UserAgent | None" = None,
         model: str | None = None,
@@ -103,7 +104,10 @@ class Session:
         options: dict[str, Any] | None = None,
         max_turns: int | None = None,
     ) -> Rollout:
-        """Run one trial. `agent` is an object, or what `-a` takes. Cancelling this ends its sandboxes."""
+        """Run one trial. `agent` is an object, or what `-a` takes. Cancelling this ends its sandboxes.
+
+        A table task needs `row`, the id of one of its rows.
+        """
         agents, models = [] if agent is None else [agent], [model] if model else []
         specs = agent_specs(agents, models, base_url=base_url, options=options, max_turns=max_turns)
         if len(specs) > 1:
@@ -118,7 +122,7 @@ class Session:
                     "The session is not open. Use it as `async with runner.Session() as session`."
                 )
             cancel = Cancel()
-            running = on_a_thread(lambda: self._run(host, os.fspath(task), seed, spec, own, cancel))
+            running = on_a_thread(lambda: self._run(host, self._load(os.fspath(task), row), seed, spec, own, cancel))
             self._running[running] = cancel
             running.add_done_callback(self._forget)
             try:
@@ -136,13 +140,13 @@ class Session:
     def _run(
         self,
         host: Host,
-        path: str,
+        task: Task,
         seed: int | None,
         spec: AgentSpec,
         own: Agent | None,
         cancel: Cancel,
     ) -> Rollout:
-        task, agent = self._load(path), own or make_agent(spec)
+        agent = own or make_agent(spec)
         agent.check(task)
         settings = admit([task], [spec], TrialSettings(), lambda names: self._pass_variables)
         check_runs_here(task.name, task, host, settings)
@@ -168,11 +172,11 @@ class Session:
             if not self._keep_in:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _load(self, path: str) -> Task:
+    def _load(self, path: str, row: str | int | None) -> Task:
         # One relative path can lead to another task later, as can a link.
         place = os.path.realpath(path)
         with self._loading:
             known = self._tasks.get(place)
             if known is None or self._edits.edited(known, signature(known)):
                 self._tasks[place] = load_task(path)
-            return self._tasks[place]
+            return self._tasks[place].for_row(None if row is None else str(row))

@@ -30,9 +30,11 @@ class JobSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     paths: list[Path] = []
-    # Globs on a bundle's folder or name.
+    # Globs on a bundle's folder or name, or on a row's id.
     include: list[str] = []
     exclude: list[str] = []
+    # For a table task's folder, the only rows to take. A job file's own filters have chosen them.
+    rows: dict[Path, set[str]] = Field({}, exclude=True)
     most_tasks: Count | None = None
     agents: list[AgentSpec] = Field(default_factory=lambda: [AgentSpec()], min_length=1)
     # None is each seeded task's first seed.

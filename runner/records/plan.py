@@ -16,6 +16,8 @@ class PlannedTask(Stored):
     path: str
     digest: str
     seeds: list[int | None]
+    # For a row of a table task, its id.
+    row: str | None = None
 
 
 class Slot(NamedTuple):

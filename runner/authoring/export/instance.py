@@ -49,11 +49,16 @@ def reads_history(task: Task) -> bool:
     Keeping history costs the agent its root, so it is done only for tests that mention it.
     """
     folders = {*task.uses.values(), *(folder for step in task.steps[1:] for folder in step.tests)}
-    return len(task.steps) > 1 and any(map(_mentions_history, folders))
+    return len(task.steps) > 1 and any(_mentions(folder, HISTORY) for folder in folders)
 
 
-def _mentions_history(folder: Path) -> bool:
-    return any(b"/history" in path.read_bytes() for path in list_files(folder).values() if path.is_file())
+def reads_reply(step: Step) -> bool:
+    """Whether the tests mention the file with the agent's reply, which Harbor does not write."""
+    return any(_mentions(folder, "/logs/agent/reply.txt") for folder in step.tests)
+
+
+def _mentions(folder: Path, text: str) -> bool:
+    return any(text.encode() in path.read_bytes() for path in list_files(folder).values() if path.is_file())
 
 
 def stays_separate(step: Step) -> bool:

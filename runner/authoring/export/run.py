@@ -1,4 +1,4 @@
-"""Exporting a task seed by seed, and saying what the copies cannot keep."""
+"""Exporting a task seed by seed and row by row, and saying what the copies cannot keep."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,8 @@ from pathlib import Path
 import tomli_w
 
 from runner.authoring.export.image import DOCKERFILE, environment_files
-from runner.authoring.export.instance import AGENT, Instance, reads_history, stays_separate
-from runner.authoring.export.settings import seed_name, settings_of
+from runner.authoring.export.instance import AGENT, Instance, reads_history, reads_reply, stays_separate
+from runner.authoring.export.settings import copy_name, settings_of
 from runner.authoring.export.steps import step_files
 from runner.authoring.export.writing import write_members
 from runner.bundle.load import load_task
@@ -30,20 +30,22 @@ def export_task(
     backend: str | None,
     settings: TrialSettings,
     progress: Progress,
+    rows: Sequence[str] = (),
 ) -> Iterator[Path]:
-    """Write a bundle for each seed, and yield each once it is whole. Nothing is overwritten."""
+    """Write a bundle for each seed and row, and yield each once it is whole. Nothing is overwritten."""
     chosen: Sequence[int | None] = seeds or (task.record.seeds if task.seeded else [None])
-    places = {seed: folder / seed_name(task.path.name, seed) for seed in chosen}
-    _check(task, folder, list(places.values()))
+    tasks = [task.for_row(row) for row in rows] or task.rows()
+    places = {folder / copy_name(task.path.name, one, seed): (one, seed) for one in tasks for seed in chosen}
+    _check(task, folder, list(places))
     with open_host(backend, settings, progress) as host:
-        for seed, place in places.items():
+        for place, (one, seed) in places.items():
             with (
                 tempfile.TemporaryDirectory(prefix=".export-", dir=folder.resolve()) as scratch,
-                Scope(host, task, seed, settings, Path(scratch), Cancel()) as scope,
+                Scope(host, one, seed, settings, Path(scratch), Cancel()) as scope,
             ):
                 image = scope.image_of(task.environment)
                 draft = Path(scratch, "bundle")
-                write_members(_members(Instance(task, seed, image, seed_data(scope, image))), draft)
+                write_members(_members(Instance(one, seed, image, seed_data(scope, image))), draft)
                 try:
                     load_task(draft)
                 except InputError as error:
@@ -95,6 +97,9 @@ def caveats(task: Task) -> Iterator[str]:
             "Harbor will run the tests in the agent's container, where an agent can do more to fool them. "
             'To keep a clean one, set environment_mode = "separate" under [verifier] in task.toml.'
         )
+    if any(map(reads_reply, task.steps)):
+        told = " Each prompt now tells the agent to write its answer to a file." if task.table else ""
+        yield f"Harbor does not hand the agent's reply to the tests.{told}"
     if reads_history(task):
         yield (
             "To keep /history from the agent, the tests run as root, and an agent that was root runs as "

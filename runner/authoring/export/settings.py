@@ -1,10 +1,13 @@
 """The `task.toml` of an exported bundle."""
 
+import hashlib
+import json
+import re
 import shlex
 from typing import Any
 
 from runner.authoring.export.instance import AGENT, HISTORY, PENDING, Instance, stays_separate
-from runner.bundle.task import Step
+from runner.bundle.task import Step, Task
 from runner.grading.artifacts import ALWAYS
 
 Table = dict[str, Any]
@@ -17,7 +20,11 @@ def settings_of(instance: Instance, *, drop_image: bool) -> Table:
     if package := document.get("task"):
         if strategy := package.pop("multi_step_reward_strategy", None):
             document["multi_step_reward_strategy"] = strategy
-        package["name"] = seed_name(package["name"], instance.seed)
+        package["name"] = copy_name(package["name"], task, instance.seed)
+    if task.row:
+        # TOML has no null, which a list or an object in a row may hold.
+        nested = {key: value for key, value in task.row.metadata.items() if isinstance(value, list | dict)}
+        document["metadata"] |= {key: json.dumps(one) for key, one in nested.items() if "null" in json.dumps(one)}
     if drop_image:
         document.get("environment", {}).pop("docker_image", None)
     for step, table in zip(task.steps, document.get("steps") or [document], strict=True):
@@ -25,7 +32,13 @@ def settings_of(instance: Instance, *, drop_image: bool) -> Table:
     return document
 
 
-def seed_name(name: str, seed: int | None) -> str:
+def copy_name(name: str, task: Task, seed: int | None) -> str:
+    """The name, followed by the row and the seed."""
+    if task.row:
+        slug = re.sub(r"[^a-z0-9_]+", "-", task.row.id.lower())[:64].strip("-")
+        # Two ids that differ only in what was dropped, or in letter case, must not share a folder.
+        suffix = "" if slug == task.row.id else f"-{hashlib.sha256(task.row.id.encode()).hexdigest()[:8]}"
+        name = f"{name}-{slug}{suffix}"
     return name if seed is None else f"{name}-seed-{seed}"
 
 

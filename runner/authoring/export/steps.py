@@ -8,11 +8,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from runner.agents.scripts import INSTRUCTION
 from runner.authoring.export.image import INPUTS, with_seed
-from runner.authoring.export.instance import AGENT_ID, Instance, stays_separate
+from runner.authoring.export.instance import AGENT_ID, Instance, reads_reply, stays_separate
 from runner.authoring.export.writing import as_tar
 from runner.bundle.contents import list_files
 from runner.bundle.steps import drop_canary
-from runner.bundle.task import Step
+from runner.bundle.table import ROW_FILE
+from runner.bundle.task import Step, Task
 from runner.common.errors import InputError
 from runner.common.files import read_text
 from runner.common.limits import TOLERANCE
@@ -34,23 +35,28 @@ def step_files(instance: Instance) -> Iterator[Member]:
     task = instance.task
     for step in task.steps:
         home = f"steps/{step.name}/" if task.multi_step else ""
-        yield Member(f"{home}instruction.md", _prompt(step).encode(), 0o644)
+        yield Member(f"{home}instruction.md", _prompt(task, step).encode(), 0o644)
         if task.multi_step:
             yield from delivery(step, instance.data, f"{home}workdir")
         yield from _solution(instance, step, f"{home}solution")
         yield from _tests(instance, step, f"{home}tests")
 
 
-def _prompt(step: Step) -> str:
+def _prompt(task: Task, step: Step) -> str:
     """The prompt with its conventions. Canary lines stay, since they mark the file and Harbor drops them."""
     text = read_text(step.instruction)
-    return text.removesuffix(drop_canary(text)) + step.prompt
+    prompt = text.removesuffix(drop_canary(text)) + step.prompt
+    if task.row and step.outputs and reads_reply(step):
+        paths = ", ".join(f"`{output.path}`" for output in step.outputs)
+        return f"{prompt.rstrip()}\n\nHere a reply cannot be graded, so you must write your answer to {paths}.\n"
+    return prompt
 
 
 def _solution(instance: Instance, step: Step, home: str) -> Iterator[Member]:
     if step.solution:
         yield from bundle_files(list_files(step.solution), home)
         yield from _libraries(instance.task.oracle_uses, home)
+        yield from _row(instance.task, home)
         yield Member(f"{home}/{PurePosixPath(INSTRUCTION).name}", step.prompt.encode(), 0o644)
         yield from _wrapped(step.solution / "solve.sh", home, step=step, instruction=INSTRUCTION)
 
@@ -62,6 +68,7 @@ def _tests(instance: Instance, step: Step, home: str) -> Iterator[Member]:
     for folder in step.tests:
         yield from bundle_files(list_files(folder), home)
     yield from _libraries(instance.task.uses, home)
+    yield from _row(instance.task, home)
     yield from instance.data.under("private", f"{home}/private")
     if inputs := _pristine_inputs(instance, step):
         yield Member(f"{home}/{INPUTS}", as_tar(inputs), 0o644)
@@ -86,10 +93,10 @@ def _tests(instance: Instance, step: Step, home: str) -> Iterator[Member]:
 def _verifier_image(instance: Instance, step: Step, home: str) -> Iterator[Member]:
     """The definition of a verifier's own image, unchanged, since nothing is copied into such a verifier."""
     task, environment = instance.task, step.verifier.separate.environment
-    if task.generator or task.uses:
+    if task.generator or task.uses or task.row:
         raise InputError(
             f"{task.path}: Harbor copies nothing into a verifier that has an image of its own, so it would "
-            "lack the seed's data and the `uses` folders. Let the verifier run on the task's image."
+            "lack the seed's data, the row and the `uses` folders. Let the verifier run on the task's image."
         )
     if definition := environment.dockerfile or environment.compose:
         yield from host_tree(definition.parent, home)
@@ -110,6 +117,10 @@ def _pristine_inputs(instance: Instance, step: Step) -> list[Member]:
         given += delivery(one, instance.data, instance.workdir)
     outputs = instance.collected(step)
     return [one for one in given if not any(map(PurePosixPath(one.path).is_relative_to, outputs))]
+
+
+def _row(task: Task, home: str) -> list[Member]:
+    return [Member(f"{home}/{ROW_FILE}", task.row.to_json(), 0o644)] if task.row else []
 
 
 def _libraries(uses: Mapping[str, Path], home: str) -> Iterator[Member]:

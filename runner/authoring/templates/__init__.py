@@ -2,6 +2,7 @@
 
 Every `PATH.j2` in the folder becomes `PATH` in the bundle, filled in with `slug` (the task's name) and
 `dockerfile` (the usual one's text). Only `answer` differs: its files are laid out to fit a record.
+`table` has no line, since `--table` chooses it.
 """
 
 DEFAULT_TEMPLATE = "answer"
