@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from runner.api import review, run, validate
     from runner.authoring.review import Review
     from runner.authoring.validate.results import Validation
+    from runner.bundle.datasets import dataset
     from runner.common.errors import InputError, MachineError, RunnerError
     from runner.conversations.grader import GraderContext, GraderResult, PriorTurn, ToolInvocation
     from runner.job.session import Rollout, Session
@@ -23,7 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "GraderContext", "GraderResult", "InputError", "Job", "MachineError", "PriorTurn", "ProviderDown",
     "Review", "Rollout", "RunnerError", "Session", "ToolInvocation", "TrialResult", "Validation", "Workbench",
-    "load_job", "review", "run", "validate",
+    "dataset", "load_job", "review", "run", "validate",
 ]  # fmt: skip
 
 _HOMES = {
@@ -31,6 +32,7 @@ _HOMES = {
     "api": ("review", "run", "validate"),
     "authoring.review": ("Review",),
     "authoring.validate.results": ("Validation",),
+    "bundle.datasets": ("dataset",),
     "conversations.grader": ("GraderContext", "GraderResult", "PriorTurn", "ToolInvocation"),
     "common.errors": ("InputError", "MachineError", "RunnerError"),
     "job.session": ("Rollout", "Session"),

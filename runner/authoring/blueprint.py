@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 import yaml
 
-from runner.bundle.record import Record, check_record
+from runner.bundle.record import TEXT_KEYS, Record, check_record
 from runner.common.errors import InputError
 from runner.common.strict import yaml_line
 from runner.common.yaml_files import parse_yaml
@@ -35,7 +35,7 @@ class Blueprint:
 
 
 def parse_blueprint(text: str, file: Path) -> Blueprint:
-    document = parse_yaml(text, file)
+    document = parse_yaml(text, file, text_keys=TEXT_KEYS)
     table = document if isinstance(document, dict) else {}
     rest = {key: value for key, value in table.items() if key not in _MOVED}
     return Blueprint(
@@ -78,7 +78,7 @@ def _without_moved_keys(text: str, names: list[str], rest: dict[str, Any]) -> st
             del lines[start:end]
     cut = "\n".join(lines).rstrip() + "\n"
     try:
-        if (parse_yaml(cut, "") or {}) == rest:
+        if (parse_yaml(cut, "", text_keys=TEXT_KEYS) or {}) == rest:
             return cut
     except InputError:
         pass  # An anchor was among the lines that went.

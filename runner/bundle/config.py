@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_validator, model_validator
 
-from runner.common.strict import Count, NotNegative, Number, Positive, PositiveCount, StrictModel, Text
+from runner.common.strict import Count, NotNegative, Number, Positive, StrictModel, Text
 
 NetworkMode = Literal["public", "no-network", "allowlist"]
 Strategy = Literal["mean", "final"]
+# The longest timeout, 20 days. A longer one, such as `inf`, is cut to this, which every system call can wait.
+LONGEST_TIMEOUT = 20 * 24 * 3600.0
 
 _NAME_HALF = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _HOST = re.compile(r"(\*\.)?([a-z0-9_]([a-z0-9_-]*[a-z0-9_])?\.)*[a-z0-9_]([a-z0-9_-]*[a-z0-9_])?")
@@ -53,9 +55,17 @@ def _megabytes(size: str) -> int:
     return int(float(match[1]) * _MB_PER_UNIT[match[2]])
 
 
+def _within_reach(seconds: object) -> object:
+    return min(seconds, LONGEST_TIMEOUT) if isinstance(seconds, float | int) and seconds > 1 else seconds
+
+
 Variables = Annotated[dict[str, str], AfterValidator(_variables)]
 Hosts = tuple[Annotated[str, AfterValidator(_host)], ...]
-User = Text | Annotated[StrictInt, Field(ge=0)]
+# Empty is the image's user.
+User = str | Annotated[StrictInt, Field(ge=0)]
+Timeout = Annotated[Positive, BeforeValidator(_within_reach)]
+# In Harbor's files, 0 or an empty text means that there is none.
+_OR_NONE = AfterValidator(lambda value: value or None)
 SpeltNetworkMode = Annotated[
     NetworkMode,
     BeforeValidator(
@@ -79,7 +89,7 @@ class Networked(StrictModel):
 class Healthcheck(StrictModel):
     command: Text
     interval_sec: NotNegative = 5
-    timeout_sec: Positive = 30
+    timeout_sec: Timeout = 30
     start_period_sec: NotNegative = 0
     start_interval_sec: NotNegative = 5
     retries: Count = 3
@@ -114,20 +124,22 @@ class Tpu(StrictModel):
 
 
 class EnvironmentConfig(Networked):
-    build_timeout_sec: Positive = 600
-    docker_image: Text | None = Field(None, description="A prebuilt image. It wins over a Dockerfile.")
+    build_timeout_sec: Timeout = 600
+    docker_image: Annotated[str | None, _OR_NONE] = Field(
+        None, description="A prebuilt image. It wins over a Dockerfile."
+    )
     os: Annotated[
         Literal["linux", "windows"], BeforeValidator(lambda os: os.lower() if isinstance(os, str) else os)
     ] = "linux"
-    cpus: Positive | None = None
-    memory_mb: PositiveCount | None = None
-    storage_mb: PositiveCount | None = None
+    cpus: Annotated[NotNegative | None, _OR_NONE] = None
+    memory_mb: Annotated[Count | None, _OR_NONE] = None
+    storage_mb: Annotated[Count | None, _OR_NONE] = None
     gpus: Count | None = None
     gpu_types: tuple[str, ...] | None = None
     tpu: Tpu | None = None
     env: Variables = {}
-    workdir: Text | None = None
-    skills_dir: Text | None = None
+    workdir: Annotated[str | None, _OR_NONE] = None
+    skills_dir: Annotated[str | None, _OR_NONE] = None
     healthcheck: Healthcheck | None = None
     mcp_servers: tuple[McpServer, ...] = ()
     # Older spellings. They are carried over to the keys above, so nothing else needs to read them.
@@ -193,17 +205,17 @@ Artifacts = tuple[
 class CollectHook(StrictModel):
     command: Text
     service: Text = "main"
-    timeout_sec: Positive = 60
-    user: Annotated[User, AfterValidator(str)] | None = None
+    timeout_sec: Timeout = 60
+    user: Annotated[User, AfterValidator(lambda user: str(user) or None)] | None = None
 
 
 class AgentConfig(Networked):
-    timeout_sec: Positive | None = Field(None, description="With none, the agent has no deadline.")
+    timeout_sec: Timeout | None = Field(None, description="With none, the agent has no deadline.")
     user: User | None = None
 
 
 class VerifierConfig(Networked):
-    timeout_sec: Positive = Field(600, description="A step does not inherit this from [verifier].")
+    timeout_sec: Timeout = Field(600, description="A step does not inherit this from [verifier].")
     user: User | None = None
     env: Variables = {}
     environment_mode: Literal["shared", "separate"] | None = None

@@ -23,11 +23,15 @@ def phase_network(baseline: Network, *overrides: Networked) -> Network:
     return baseline
 
 
-def agent_environment(bundle: BundleFolder, table: EnvironmentConfig, private: tuple[str, ...]) -> Environment:
+def agent_environment(
+    bundle: BundleFolder, table: EnvironmentConfig, private: tuple[str, ...]
+) -> Environment:
     """`private` names more files at the bundle's top that no build may see."""
     if not bundle.folder("environment"):
         dockerfile = bundle.file("Dockerfile")
-        environment = _environment(bundle, table, table.docker_image, dockerfile, None, hidden=PRIVATE + private)
+        environment = _environment(
+            bundle, table, table.docker_image, dockerfile, None, hidden=PRIVATE + private
+        )
     else:
         dockerfile, compose = _definition(bundle, "environment")
         plain_files = table.docker_image and not dockerfile and not compose

@@ -1,4 +1,4 @@
-"""Loading a bundle, and finding the bundles in a folder."""
+"""Loading a bundle, or all those in a folder."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -7,7 +7,9 @@ from pathlib import Path
 from runner.bundle.contents import check_copyable, real_path
 from runner.bundle.environments import agent_environment
 from runner.bundle.folder import BundleFolder
-from runner.bundle.notices import BundleError, NoBundleError
+from runner.bundle.notices import BundleError
+from runner.bundle.origin import Origin, checkout_of
+from runner.bundle.places import PathLike, bundles_in, locate
 from runner.bundle.read_config import read_config
 from runner.bundle.record import Record, read_record
 from runner.bundle.steps import StepResolver, drop_canary, step_names
@@ -16,11 +18,6 @@ from runner.bundle.task import Step, Task
 from runner.common import paths
 from runner.common.errors import InputError
 from runner.common.files import read_text
-
-PathLike = str | os.PathLike[str]
-
-# A folder with one of these was meant to be a bundle.
-_MARKS = ("task.toml", "Task.toml", "instruction.md", "record.yaml", "environment", "steps", "tests/test.sh")
 
 
 def load_task(path: PathLike) -> Task:
@@ -33,7 +30,7 @@ def load_task(path: PathLike) -> Task:
 
 def inspect_task(path: PathLike) -> Task:
     """As much of a bundle as can be read, for review. What would stop a run is among its `warnings`."""
-    folder = _locate(path)
+    folder = locate(path)
     try:
         return _read(BundleFolder(folder))
     except InputError as error:
@@ -43,14 +40,14 @@ def inspect_task(path: PathLike) -> Task:
 
 
 def find_tasks(
-    places: Iterable[PathLike], load: Callable[[Path], Task] = load_task
+    places: Iterable[PathLike], load: Callable[[Path], Task] = load_task, *, recursive: bool = False
 ) -> tuple[list[Task], list[BundleError]]:
     """Load each place, a bundle or a folder of bundles. All that does not load is among the errors."""
     tasks, errors = [], []
     folders: dict[Path, None] = {}
     for place in places:
         try:
-            folders.update(dict.fromkeys(_bundles_in(_locate(place))))
+            folders.update(dict.fromkeys(bundles_in(locate(place), recursive=recursive)))
         except BundleError as error:
             errors.append(error)
     for folder in folders:
@@ -61,49 +58,8 @@ def find_tasks(
     return tasks, errors
 
 
-def _locate(place: PathLike) -> Path:
-    path = Path(place)
-    if not os.path.lexists(path) and len(path.parts) == 2 and path.parts[0] == "tasks":
-        installed = paths.bundled() / path
-        path = installed if os.path.isdir(installed) else path
-    if path.name == "task.toml" and os.path.isfile(path):
-        path = path.parent
-    if not os.path.isdir(path):
-        cause = "is not a folder" if os.path.exists(path) else "does not exist"
-        raise NoBundleError(
-            f"{path} {cause}. Give a bundle's folder, or a folder of bundles.", path.absolute()
-        )
-    return path.resolve()
-
-
-def _bundles_in(folder: Path) -> list[Path]:
-    if os.path.lexists(folder / "task.toml"):
-        return [folder]
-    try:
-        children = [child for child in sorted(folder.iterdir()) if not child.name.startswith(".")]
-    except OSError as error:
-        raise BundleError(f"{folder} cannot be listed: {error.strerror}. Check it.", folder) from None
-    if _marked(folder) and not any(os.path.lexists(child / "task.toml") for child in children):
-        return [folder]
-    if found := [Path(os.path.realpath(child)) for child in children if _marked(child) or _dangling(child)]:
-        return found
-    deeper = next(folder.glob("*/*/task.toml"), None)
-    fix = f"Did you mean {deeper.parent.parent}?" if deeper else "Check the path."
-    raise NoBundleError(f"{folder} has no task.toml, and nor has any folder directly in it. {fix}", folder)
-
-
-def _marked(folder: Path) -> bool:
-    # Nothing can be said of a folder that we may not enter, so it is tried, and reported.
-    closed = os.path.isdir(folder) and not os.access(folder, os.X_OK)
-    a_trial = os.path.exists(folder / "result.json") and not os.path.lexists(folder / "task.toml")
-    return closed or (not a_trial and any(os.path.lexists(folder / mark) for mark in _MARKS))
-
-
-def _dangling(path: Path) -> bool:
-    return os.path.islink(path) and not os.path.exists(path)
-
-
 def _read(bundle: BundleFolder) -> Task:
+    origin = _origin(bundle)
     config_file = bundle.file("task.toml")
     if not config_file:
         raise InputError(f"{bundle.path / 'task.toml'} is missing. Every bundle needs one, even if empty.")
@@ -114,6 +70,9 @@ def _read(bundle: BundleFolder) -> Task:
     conventions = _conventions(bundle)
     appended = drop_canary(read_text(conventions)) if conventions else ""
     steps = StepResolver(bundle, config, record, environment, appended).steps()
+    uses = {name: find_library(name, bundle.path) for name in record.uses}
+    if origin:
+        _check_whole([*uses.values(), *filter(None, [conventions])], bundle)
     return Task(
         path=bundle.path,
         name=config.task.name if config.task else bundle.path.name,
@@ -122,13 +81,40 @@ def _read(bundle: BundleFolder) -> Task:
         environment=environment,
         steps=steps,
         conventions=conventions,
-        uses={name: find_library(name, bundle.path) for name in record.uses},
+        uses=uses,
         generator=_generator(bundle),
         traps=_traps(bundle),
         warnings=tuple(dict.fromkeys(bundle.notices)),
+        origin=origin,
         conventions_text=appended,
         table=_table(bundle, record, steps),
     )
+
+
+def _origin(bundle: BundleFolder) -> Origin | None:
+    if not (found := checkout_of(bundle.path)):
+        return None
+    checkout, top = found
+    _check_whole([bundle.path], bundle)
+    return Origin(url=checkout.url, commit=checkout.commit, folder=os.path.relpath(bundle.path, top))
+
+
+def _check_whole(places: list[Path], bundle: BundleFolder) -> None:
+    """Name what a fetched commit only points to, where the task would use it."""
+    for place in places:
+        if not (found := checkout_of(place)):
+            continue
+        checkout, top = found
+        inside = "" if place == top else f"{place.relative_to(top)}/"
+        fix = f"Give the folder of your own clone of {checkout.url}, made with"
+        if pointers := [name for name in checkout.lfs_pointers if f"{name}/".startswith(inside)]:
+            more = f", as are {len(pointers) - 1:,} more files" if pointers[1:] else ""
+            cause = f"this is a Git LFS pointer in place of the data{more}."
+            raise InputError(f"{top / pointers[0]}: {cause} {fix} Git LFS.")
+        for name in checkout.submodules:
+            if f"{name}/".startswith(inside):
+                cause = "this submodule is not fetched, so the folder is empty."
+                bundle.ignored(str(top / name), cause, f"{fix} its submodules.")
 
 
 def _table(bundle: BundleFolder, record: Record, steps: Iterable[Step]) -> Table | None:

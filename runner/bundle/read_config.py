@@ -15,6 +15,7 @@ from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import check_depth, odd_space, read_text
 from runner.common.strict import (
+    MOST_WARNINGS,
     StrictModel,
     UnknownKey,
     dotted,
@@ -48,7 +49,7 @@ def parse_config(text: str, file: Path) -> tuple[TaskConfig, list[Notice]]:
         line = toml_line(text, path)
         where = f"{file}:{line}" if line else f"{file}"
         raise InputError(f"{where}: {dotted(path)}: {cause}" if path else f"{where}: {cause}") from None
-    return config, [_notice(key, document, text, file) for key in unknown_keys(TaskConfig, document)]
+    return config, list(_notices(document, text, file))
 
 
 def _parse_toml(text: str, file: Path) -> dict[str, Any]:
@@ -66,18 +67,34 @@ def _parse_toml(text: str, file: Path) -> dict[str, Any]:
     return document
 
 
-def _notice(key: UnknownKey, document: Any, text: str, file: Path) -> Notice:
+def _notices(document: dict[str, Any], text: str, file: Path) -> Iterator[Notice]:
+    """One for each unknown key, up to a bound. A key that stops a run is never crowded out by others."""
+    named = {True: 0, False: 0}
+    unnamed = []
+    for key in unknown_keys(TaskConfig, document):
+        fatal = _may_isolate(key, document)
+        if named[fatal] == MOST_WARNINGS:
+            unnamed.append(key)
+            continue
+        named[fatal] += 1
+        effect = (
+            ", and ignoring it could leave the task less isolated than was meant"
+            if fatal
+            else " and has no effect"
+        )
+        message, line = f"the key {dotted(key.path)} is unknown{effect}.", toml_line(text, key.path)
+        yield Notice("isolation-key" if fatal else "unknown-key", file, line, message, _advice(key), fatal)
+    if unnamed:
+        message, line = f"{len(unnamed):,} more keys are unknown.", toml_line(text, unnamed[0].path)
+        yield Notice("unknown-key", file, line, message, "Remove them, or move them under [metadata].")
+
+
+def _may_isolate(key: UnknownKey, document: Any) -> bool:
     value = document
     for part in key.path:
         value = value[part]
-    line, name = toml_line(text, key.path), dotted(key.path)
-    mistyped_user = key.nearest == "user" and len(key.name) <= len("username")
-    if mistyped_user or _about_isolation(key.name, value):
-        message = (
-            f"the key {name} is unknown, and ignoring it could leave the task less isolated than was meant."
-        )
-        return Notice("isolation-key", file, line, message, _advice(key), fatal=True)
-    return Notice("unknown-key", file, line, f"the key {name} is unknown and has no effect.", _advice(key))
+    mistyped_user = "user" in key.known and len(key.name) <= len("username") and key.nearest == "user"
+    return mistyped_user or _about_isolation(key.name, value)
 
 
 def _about_isolation(name: str, value: object) -> bool:

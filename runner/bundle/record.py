@@ -158,12 +158,20 @@ class Record(RecordModel):
         return entries
 
 
+# These hold text, even where it looks like a number or like true or false.
+TEXT_KEYS = {
+    "title",
+    *(f"table.{key}" for key in TableConfig.model_fields),
+    *(f"{kind}.{key}" for kind in ("inputs", "outputs", "metrics", "traps") for key in ("name", "step")),
+}
+
+
 def read_record(file: Path, steps: Sequence[str]) -> tuple[Record, list[Notice]]:
     """The record, in which every metric and output names its step."""
     from runner.common.yaml_files import parse_yaml
 
     text = read_text(file)
-    record = check_record(parse_yaml(text, file), text, file)
+    record = check_record(parse_yaml(text, file, text_keys=TEXT_KEYS), text, file)
     return _with_steps(record, steps[-1]), list(record_faults(record, steps, text, file))
 
 

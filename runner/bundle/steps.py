@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from runner.bundle.config import StepConfig, TaskConfig
+from runner.bundle.config import LONGEST_TIMEOUT, StepConfig, TaskConfig
 from runner.bundle.environments import phase_network, verifier_environment
 from runner.bundle.folder import BundleFolder
 from runner.bundle.record import Record
@@ -53,6 +53,7 @@ class StepResolver:
         """`prefix` is the step's own folder, or empty in a task that lists no steps."""
         bundle, agent = self.bundle, self.config.agent
         verifier = self._verifier(step, prefix)
+        timeout = step.agent.timeout_sec or agent.timeout_sec
         workdir = bundle.copied_folder(f"{prefix}workdir", use_ignore_file=False) if prefix else None
         return Step(
             name=step.name,
@@ -67,7 +68,7 @@ class StepResolver:
             artifacts=self.config.artifacts + step.artifacts,
             collect=self.config.verifier.collect + step.verifier.collect,
             agent=AgentPhase(
-                timeout=step.agent.timeout_sec or agent.timeout_sec,
+                timeout=None if timeout == LONGEST_TIMEOUT else timeout,
                 user=_user(step.agent.user, agent.user),
                 network=phase_network(self.environment.network, step.agent, agent),
             ),
@@ -146,4 +147,4 @@ class StepResolver:
 
 
 def _user(*choices: str | int | None) -> str | None:
-    return next((str(user) for user in choices if user is not None), None)
+    return next((str(user) for user in choices if user is not None), None) or None

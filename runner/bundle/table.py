@@ -207,5 +207,6 @@ def _csv_records(text: str, file: Path, separator: str) -> Iterator[tuple[int, l
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{file}:{line}: this is not valid CSV: {error}. Close each quoted value, and double a quote in one."
+            f"{file}:{line}: this is not valid CSV: {error}. "
+            "Close each quoted value, and double a quote in one."
         ) from None

@@ -12,6 +12,7 @@ from typing import Literal
 from runner.bundle.config import Artifact, CollectHook, Healthcheck, McpServer, NetworkMode, TaskConfig
 from runner.bundle.contents import digest_of
 from runner.bundle.notices import Notice
+from runner.bundle.origin import Origin
 from runner.bundle.record import Metric, Output, Record
 from runner.bundle.table import Row, Table
 from runner.common.errors import InputError
@@ -135,6 +136,8 @@ class Task:
     # Each folder under `traps/` that has a `solve.sh`, by its name.
     traps: Mapping[str, Path]
     warnings: tuple[Notice, ...]
+    # None for a bundle that was not fetched.
+    origin: Origin | None = None
     # The text that ends every prompt, from `conventions`.
     conventions_text: str = ""
     # A table task does not run itself. Each of its rows does, as the task that `for_row` gives.
@@ -161,13 +164,17 @@ class Task:
             return self
         if row_id is None or row_id not in table.rows:
             cause = "has a task in each row" if row_id is None else f"has no row with the id {row_id!r}"
-            raise InputError(f"{table.file} {cause}. Name a row by its id, such as {next(iter(table.rows))!r}.")
+            raise InputError(
+                f"{table.file} {cause}. Name a row by its id, such as {next(iter(table.rows))!r}."
+            )
         row, end = table.rows[row_id], bundle.conventions_text
         return replace(
             bundle,
             name=f"{bundle.name}/{row.id}",
             config=bundle.config.model_copy(update={"metadata": {**bundle.config.metadata, **row.metadata}}),
-            steps=tuple(replace(one, prompt=row.fill(one.prompt.removesuffix(end)) + end) for one in bundle.steps),
+            steps=tuple(
+                replace(one, prompt=row.fill(one.prompt.removesuffix(end)) + end) for one in bundle.steps
+            ),
             row=row,
             parent=bundle,
         )

@@ -37,7 +37,9 @@ def new(
     table: Annotated[
         Path | None, of_table("--table", metavar="FILE", text="A CSV or JSONL file. Each row becomes a task.")
     ] = None,
-    question: Annotated[str | None, of_table("--question", metavar="COLUMN", text="Default: question.")] = None,
+    question: Annotated[
+        str | None, of_table("--question", metavar="COLUMN", text="Default: question.")
+    ] = None,
     answer: Annotated[str | None, of_table("--answer", metavar="COLUMN", text="Default: answer.")] = None,
     row_id: Annotated[
         str | None, of_table("--id", metavar="COLUMN", text="Default: id, else each row's number.")

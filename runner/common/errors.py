@@ -7,6 +7,10 @@ class RunnerError(Exception):
     exit_code = 1
 
 
+class RunnerWarning(UserWarning):
+    """Something that the user should know, raised with `warnings.warn`. A command prints it as one line."""
+
+
 class InputError(RunnerError):
     """An option or a user's file is wrong."""
 

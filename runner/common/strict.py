@@ -1,6 +1,7 @@
 """What all readers of users' settings share: value types, unknown keys, and faults with their places."""
 
 import difflib
+import functools
 import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 KeyPath = tuple[str | int, ...]
 # A key, and what is wrong there.
 Problem = tuple[KeyPath, str]
+# Of one kind, for one file. The rest are only counted.
+MOST_WARNINGS = 20
 
 
 def _no_bool(value: object) -> object:
@@ -182,7 +185,9 @@ def toml_line(text: str, path: KeyPath) -> int | None:
     return best_line
 
 
-def _toml_keys(text: str) -> Iterator[tuple[int, KeyPath]]:
+@functools.lru_cache(1)
+def _toml_keys(text: str) -> list[tuple[int, KeyPath]]:
+    keys: list[tuple[int, KeyPath]] = []
     table: KeyPath = ()
     last_index: dict[KeyPath, int] = {}
     text = _LONG_STRING.sub(lambda match: "\n" * match[0].count("\n"), text)
@@ -197,22 +202,30 @@ def _toml_keys(text: str) -> Iterator[tuple[int, KeyPath]]:
             if header[1]:
                 last_index[table] = last_index.get(table, -1) + 1
                 table = (*table, last_index[table])
-            yield number, table
+            keys.append((number, table))
         elif assignment := _ASSIGNMENT.match(line):
-            yield number, (*table, *_parts(assignment[1]))
+            keys.append((number, (*table, *_parts(assignment[1]))))
+    return keys
 
 
 def _parts(key: str) -> list[str]:
     return [part.strip("\"'") for part in re.findall(_PART, key)]
 
 
-def yaml_line(text: str, path: KeyPath) -> int | None:
-    """As `toml_line`. The text must already have been read without error."""
+@functools.lru_cache(1)
+def _yaml_tree(text: str) -> Any:
     import yaml
 
     from runner.common.yaml_files import Loader
 
-    node, line = yaml.compose(text, Loader), None
+    return yaml.compose(text, Loader)
+
+
+def yaml_line(text: str, path: KeyPath) -> int | None:
+    """As `toml_line`. The text must already have been read without error."""
+    import yaml
+
+    node, line = _yaml_tree(text), None
     for part in path:
         if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
             marked = node = node.value[part]

@@ -1,5 +1,7 @@
 """Reading YAML without its surprises: repeated keys, deep nesting and aliases that multiply."""
 
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,37 @@ from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import odd_space, read_text
 
+_TAG = "tag:yaml.org,2002:"
+
+
 # libyaml's is many times faster, where PyYAML was built with it.
-Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """As in YAML 1.2, 1e-2 is a number, and a date or a time is text."""
+
+    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return tag
+        if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2}|[-+]\.[0-9]+", value):
+            return f"{_TAG}float"
+        return f"{_TAG}str" if tag == f"{_TAG}timestamp" or ":" in value else tag
 
 
-def read_yaml(path: Path, limit: limits.Limit = limits.FILE_BYTES) -> Any:
-    return parse_yaml(read_text(path, limit), path, limit)
+def read_yaml(path: Path, limit: limits.Limit = limits.FILE_BYTES, text_keys: Collection[str] = ()) -> Any:
+    return parse_yaml(read_text(path, limit), path, limit, text_keys=text_keys)
 
 
 def parse_yaml(
-    text: str, source: object, limit: limits.Limit = limits.FILE_BYTES, dialect: Any = Loader
+    text: str,
+    source: object,
+    limit: limits.Limit = limits.FILE_BYTES,
+    dialect: Any = Loader,
+    text_keys: Collection[str] = (),
 ) -> Any:
-    """Read one document. A format with scalars or tags of its own gives a subclass of `Loader`."""
+    """Read one document. A format with scalars or tags of its own gives a subclass of `Loader`.
+
+    The values of `text_keys`, which are dotted and skip list positions, stay as they are written.
+    """
     try:
         _check_events(text, source, limit)
         loader = dialect(text)
@@ -28,14 +49,27 @@ def parse_yaml(
         if root is None:
             return None
         _check_keys(root, source, set())
+        if text_keys:
+            _keep_as_text(root, "", text_keys)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(part for part in (error.context, error.problem) if part)
         raise InputError(f"{source}{line}: this is not valid YAML: {cause}.{odd_space(text)}") from None
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
-        # PyYAML lets the last three out for values such as `2026-13-01` and `!!bool maybe`.
+        # PyYAML lets the last three out for values such as `!!int x` and `!!bool maybe`.
         raise InputError(f"{source}: this is not valid YAML: {error}. Put quotes round text.") from None
+
+
+def _keep_as_text(node: yaml.Node, key: str, text_keys: Collection[str]) -> None:
+    if isinstance(node, yaml.MappingNode):
+        for name, child in node.value:
+            _keep_as_text(child, f"{key}.{name.value}".removeprefix("."), text_keys)
+    elif isinstance(node, yaml.SequenceNode):
+        for child in node.value:
+            _keep_as_text(child, key, text_keys)
+    elif key in text_keys and node.tag != f"{_TAG}null":
+        node.tag = f"{_TAG}str"
 
 
 def _check_events(text: str, source: object, limit: limits.Limit) -> None:

@@ -1,11 +1,15 @@
 """Harbor's job files (`-c`), read into our settings. Every key that has no effect here is named."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from runner.bundle.datasets import Checkouts, dataset, repo_folder
+from runner.bundle.task import Task
 from runner.common.errors import InputError
 from runner.common.files import read_json
+from runner.common.strict import MOST_WARNINGS
 from runner.job.selection import select_tasks
 from runner.job.settings import job_settings
 
@@ -34,6 +38,25 @@ AGENT_KEYS = {
     "kwargs": "options",
     "resume_trajectory": "resume_trajectory",
 }
+FILTER_KEYS = {"task_names": "include", "exclude_task_names": "exclude", "n_tasks": "most_tasks"}
+SOURCE_KEYS = {
+    "registry.url": "registry_url",
+    "registry.path": "registry_path",
+    "ref": "version",
+    **{key: key for key in ("path", "git_url", "git_commit_id", "name", "version", "repo")},
+    **{key: key for key in ("registry_url", "registry_path")},
+}
+# These hold text, even where it looks like a number or like true or false.
+TEXT_KEYS = {
+    "job_name",
+    "jobs_dir",
+    "agents.model_name",
+    *(
+        f"{kind}.{key}"
+        for kind in ("tasks", "datasets")
+        for key in (*SOURCE_KEYS, "task_names", "exclude_task_names")
+    ),
+}
 
 
 def read_job_files(paths: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
@@ -48,14 +71,17 @@ def read_job_files(paths: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
         job_settings(found, path)
         values |= found | {"trial": values["trial"] | found["trial"]}
         document.pop("schema_version", None)
-        warnings += [f"{path}: the key {key} has no effect in runner." for key in _left_over(document, "")]
+        unused = list(_left_over(document, ""))
+        warnings += [f"{path}: the key {key} has no effect in runner." for key in unused[:MOST_WARNINGS]]
+        if more := unused[MOST_WARNINGS:]:
+            warnings.append(f"{path}: nor have {len(more):,} more keys.")
     return values, warnings
 
 
 def _document(path: Path) -> dict[str, Any]:
     from runner.common.yaml_files import read_yaml
 
-    document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
+    document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path, text_keys=TEXT_KEYS)
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a job file. It needs keys such as `tasks:` and `agents:`.")
     return document
@@ -89,19 +115,43 @@ def _agent(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tasks(document: dict[str, Any], path: Path) -> dict[str, Any]:
-    places = []
+    chosen, checkouts = list[Task](), Checkouts()
     for key in ("tasks", "datasets"):
         for index, entry in enumerate(_tables(document, key, path)):
-            if entry.get("git_url") or entry.get("repo") or not entry.get("path"):
-                raise InputError(
-                    f"{path}: {key}[{index}] is not a local folder. Download it, and give its `path`."
-                )
-            keys = {"task_names": "include", "exclude_task_names": "exclude", "n_tasks": "most_tasks"}
-            chosen = job_settings(
-                {"paths": [entry.pop("path")], **_take(entry, keys)}, f"{path}: {key}[{index}]"
-            )
-            places += [task.path for task in select_tasks(chosen).values()]
-    return {"paths": places} if places else {}
+            where = f"{path}: {key}[{index}]"
+            source = _take(entry, SOURCE_KEYS)
+            try:
+                folders = _folders({name: str(value) for name, value in source.items()}, checkouts)
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+            chosen += select_tasks(
+                job_settings({"paths": folders, **_take(entry, FILTER_KEYS)}, where)
+            ).values()
+    rows = defaultdict(set)
+    for task in chosen:
+        if task.row:
+            rows[task.path].add(task.row.id)
+    return {"paths": list(dict.fromkeys(task.path for task in chosen)), "rows": rows} if chosen else {}
+
+
+def _folders(source: dict[str, str], checkouts: Checkouts) -> Sequence[str | Path]:
+    """Where the tasks of one entry are, once they have been fetched."""
+    name, path, repo = source.get("name"), source.get("path"), source.get("repo")
+    if name and path:
+        raise InputError("it has both a `name` and a `path`. Keep one.")
+    if name:
+        wanted = f"{name}@{source.get('version', '')}".removesuffix("@")
+        url, file = source.get("registry_url"), source.get("registry_path")
+        return dataset(wanted, registry_url=url, registry_path=file, repo=repo)
+    if repo:
+        return [repo_folder(repo, path)]
+    if not path:
+        raise InputError("it does not say where its tasks are. Give it a `path` or a `name`.")
+    if url := source.get("git_url"):
+        return [checkouts.folder(url, source.get("git_commit_id"), path)]
+    if "git_commit_id" in source:
+        raise InputError("it has a `git_commit_id` and no `git_url`. Add the URL.")
+    return [path]
 
 
 def _left_over(value: object, key: str) -> Iterator[str]:

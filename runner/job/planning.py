@@ -48,7 +48,10 @@ class PlannedJob:
 
 
 def plan_job(settings: JobSettings, consent: Consent) -> PlannedJob:
-    tasks = select_tasks(settings)
+    return plan_tasks(select_tasks(settings), settings, consent)
+
+
+def plan_tasks(tasks: dict[str, Task], settings: JobSettings, consent: Consent) -> PlannedJob:
     labels, bundles = _labels(settings.agents), bundles_of(tasks.values())
     trial = admit(bundles, settings.agents, settings.trial, consent)
     settings = settings.model_copy(update={"trial": trial, "agents": list(map(_anchored, settings.agents))})
@@ -92,7 +95,14 @@ def check_agents(settings: JobSettings, tasks: dict[str, Task]) -> tuple[list[st
 
 def _planned(name: str, task: Task, settings: JobSettings) -> PlannedTask:
     seeds: list[int | None] = list(dict.fromkeys(settings.seeds or ())) or [default_seed(task)]
-    return PlannedTask(name=name, path=str(task.path), digest=task.digest, seeds=seeds, row=task.row.id if task.row else None)
+    return PlannedTask(
+        name=name,
+        path=str(task.path),
+        digest=task.digest,
+        seeds=seeds,
+        row=task.row.id if task.row else None,
+        origin=task.origin,
+    )
 
 
 class TaskLoader:
@@ -104,13 +114,21 @@ class TaskLoader:
     def load(self, entry: PlannedTask) -> Task:
         if entry.path not in self._bundles:
             try:
-                self._bundles[entry.path] = load_task(entry.path)
+                self._bundles[entry.path] = load_task(_folder_of(entry))
             except InputError as error:
                 self._bundles[entry.path] = str(error)
         bundle = self._bundles[entry.path]
         if isinstance(bundle, str):
             raise InputError(bundle)
         return bundle.for_row(entry.row)
+
+
+def _folder_of(entry: PlannedTask) -> Path:
+    if entry.origin is None:
+        return Path(entry.path)
+    from runner.bundle.git import GitSource, fetch
+
+    return fetch(GitSource(entry.origin.url, entry.origin.commit, entry.origin.folder))
 
 
 def _labels(agents: list[AgentSpec]) -> list[str]:

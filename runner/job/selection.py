@@ -9,6 +9,7 @@ from pathlib import Path
 import tomli
 
 from runner.bundle.load import find_tasks
+from runner.bundle.notices import BundleError
 from runner.bundle.task import Task
 from runner.common.errors import InputError
 from runner.common.files import read_text
@@ -20,20 +21,27 @@ def select_tasks(settings: JobSettings) -> dict[str, Task]:
 
     One that does not load stops the job before it starts: a mean over the rest would mislead.
     """
+    tasks, broken = find_wanted(settings)
+    if broken:
+        hint = "\nFix what is named above, or leave those bundles out with -x." if tasks else ""
+        raise InputError("\n".join(map(str, broken)) + hint)
+    return tasks
+
+
+def find_wanted(settings: JobSettings) -> tuple[dict[str, Task], list[BundleError]]:
+    """The tasks that pass the filters, and the fault of each bundle that might, but does not load."""
     if not settings.paths:
         raise InputError("No task was named. Give a bundle, a folder of bundles, or a job file with -c.")
-    tasks, errors = find_tasks(settings.paths)
-    if broken := [str(error) for error in errors if _may_be_wanted(settings, error.path)]:
-        hint = "\nFix what is named above, or leave those bundles out with -x." if tasks else ""
-        raise InputError("\n".join(broken) + hint)
+    tasks, errors = find_tasks(settings.paths, recursive=settings.recursive)
+    broken = [error for error in errors if _may_be_wanted(settings, error.path)]
     rows = (row for task in tasks for row in task.rows())
     tasks = [task for task in rows if _is_wanted(settings, task)][: settings.most_tasks]
-    if not tasks:
+    if not tasks and not broken:
         raise InputError(
             "No task passes the filters. -i and -x take globs on a bundle's folder or name, or on a row's id."
         )
     names = Counter(task.name for task in tasks)
-    return {task.name if names[task.name] == 1 else _place(task): task for task in tasks}
+    return {task.name if names[task.name] == 1 else _place(task): task for task in tasks}, broken
 
 
 def bundles_of(tasks: Iterable[Task]) -> list[Task]:

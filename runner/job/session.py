@@ -68,7 +68,7 @@ class Session:
         if concurrency < 1:
             raise InputError(f"concurrency is {concurrency}. Give 1 or more.")
         self._backend, self._pass_variables = backend, pass_variables
-        self._keep_in = Path(keep_in).resolve() if keep_in is not None else None
+        self._keep_in = Path(os.path.expanduser(keep_in)).resolve() if keep_in is not None else None
         self._slots = asyncio.Semaphore(concurrency)
         self._host: Host | None = None
         self._running: dict[asyncio.Future[Rollout], Cancel] = {}
@@ -122,7 +122,9 @@ class Session:
                     "The session is not open. Use it as `async with runner.Session() as session`."
                 )
             cancel = Cancel()
-            running = on_a_thread(lambda: self._run(host, self._load(os.fspath(task), row), seed, spec, own, cancel))
+            running = on_a_thread(
+                lambda: self._run(host, self._load(os.fspath(task), row), seed, spec, own, cancel)
+            )
             self._running[running] = cancel
             running.add_done_callback(self._forget)
             try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from runner.agents.spec import AgentSpec
 from runner.common import limits
@@ -30,6 +30,8 @@ class JobSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     paths: list[Path] = []
+    # Take bundles at every depth of a folder.
+    recursive: bool = Field(False, exclude=True)
     # Globs on a bundle's folder or name, or on a row's id.
     include: list[str] = []
     exclude: list[str] = []
@@ -50,7 +52,7 @@ class JobSettings(BaseModel):
     retries: Annotated[int, Field(ge=0)] = 2
     max_cost: Positive | None = None
     min_score: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    jobs_dir: Path = Path("jobs")
+    jobs_dir: Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))] = Path("jobs")
     job_name: str | None = None
 
 

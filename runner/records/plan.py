@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from runner.bundle.origin import Origin
 from runner.records.trial import FORMAT, Stored
 
 # The settings of agents and trials that only say where things are, or what is allowed. All others can change
@@ -18,6 +19,8 @@ class PlannedTask(Stored):
     seeds: list[int | None]
     # For a row of a table task, its id.
     row: str | None = None
+    # For a task from a git repository. A resume runs this commit, wherever the branch has gone.
+    origin: Origin | None = None
 
 
 class Slot(NamedTuple):

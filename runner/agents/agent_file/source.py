@@ -1,6 +1,5 @@
 """A configuration file as plain data: YAML's guesses about text undone, and `${VAR}` expanded."""
 
-import datetime
 import json
 import re
 from collections.abc import Mapping
@@ -17,10 +16,8 @@ from runner.common.strict import KeyPath, Problem
 from runner.common.yaml_files import Loader, parse_yaml
 
 _VARIABLE = re.compile(rf"\$\$\{{|\$\{{({NAME})\}}")
-# YAML 1.1 reads 010 as 8, and 12:30 as 750.
-_OTHER_BASE = re.compile(r"[-+]?0[0-9_]+|.*:.*")
-# YAML 1.1 reads 1e-6 as text.
-_EXPONENT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}")
+# YAML 1.1 reads 010 as 8.
+_OTHER_BASE = re.compile(r"[-+]?0[0-9_]+")
 _TEXT_KEYS = {
     "ground_truth",
     "input",
@@ -67,8 +64,7 @@ def read_config_data(
             source.problems.append((where, "must be plain data with distinct keys. Put quotes round text"))
             return None
         if isinstance(typed, str):
-            argument = "args" in where and where[-1] not in ("fuzzy", "regex")
-            return written if argument and isinstance(written, float) else expand(typed, where)
+            return expand(typed, where)
         return written if _meant_as_text(typed, written, where) else typed
 
     if path.suffix.lower() == ".json":
@@ -79,14 +75,12 @@ def read_config_data(
 
 
 def _as_written(node: yaml.Node | None) -> Any:
-    """The same document with every scalar left as text, except the numbers that YAML took for text."""
+    """The same document with every scalar left as text."""
     if isinstance(node, yaml.MappingNode):
         _MERGER.flatten_mapping(node)
         return {key.value: _as_written(value) for key, value in node.value}
     if isinstance(node, yaml.SequenceNode):
         return [_as_written(child) for child in node.value]
-    if isinstance(node, yaml.ScalarNode) and node.tag.endswith(":str") and not node.style:
-        return float(node.value) if _EXPONENT.fullmatch(node.value) else node.value
     return node and node.value
 
 
@@ -96,6 +90,7 @@ def _meant_as_text(typed: object, written: object, where: KeyPath) -> bool:
         return written == "" and where[-1:] == ("ground_truth",) and _FREE_FORM_KEYS.isdisjoint(where)
     if not isinstance(written, str):
         return False
-    if isinstance(typed, datetime.date) or _OTHER_BASE.fullmatch(written):
+    a_pattern = "args" in where and where[-1] in ("fuzzy", "regex") and isinstance(typed, float)
+    if a_pattern or _OTHER_BASE.fullmatch(written):
         return True
     return bool(where) and where[-1] in _TEXT_KEYS and _FREE_FORM_KEYS.isdisjoint(where)

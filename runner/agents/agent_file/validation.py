@@ -1,5 +1,6 @@
 """Validating `agent.yaml` and its cases so that every fault is collected, and all are reported at once."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,7 +48,7 @@ class LoadContext:
     def read(self, name: str, missing: str = "file not found") -> str:
         """A file that the configuration names. Raises ValueError, as a validator should."""
         if name not in self._texts:
-            path = self.folder / name
+            path = self.folder / os.path.expanduser(name)
             try:
                 if not path.exists():
                     raise ValueError(f"{missing}: {path.resolve()}")

@@ -24,7 +24,9 @@ def settings_of(instance: Instance, *, drop_image: bool) -> Table:
     if task.row:
         # TOML has no null, which a list or an object in a row may hold.
         nested = {key: value for key, value in task.row.metadata.items() if isinstance(value, list | dict)}
-        document["metadata"] |= {key: json.dumps(one) for key, one in nested.items() if "null" in json.dumps(one)}
+        document["metadata"] |= {
+            key: json.dumps(one) for key, one in nested.items() if "null" in json.dumps(one)
+        }
     if drop_image:
         document.get("environment", {}).pop("docker_image", None)
     for step, table in zip(task.steps, document.get("steps") or [document], strict=True):

@@ -48,7 +48,9 @@ def _prompt(task: Task, step: Step) -> str:
     prompt = text.removesuffix(drop_canary(text)) + step.prompt
     if task.row and step.outputs and reads_reply(step):
         paths = ", ".join(f"`{output.path}`" for output in step.outputs)
-        return f"{prompt.rstrip()}\n\nHere a reply cannot be graded, so you must write your answer to {paths}.\n"
+        return (
+            f"{prompt.rstrip()}\n\nHere a reply cannot be graded, so you must write your answer to {paths}.\n"
+        )
     return prompt
 
 

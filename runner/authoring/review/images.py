@@ -127,6 +127,7 @@ def _leaks(subject: Subject, copied: Mapping[str, Path], file: Path | None, line
         if source.text.strip()
         and (source.path.name in _ENTRY_POINTS or _ANSWER_NAME.search(source.path.name))
     ]
+    private += [subject.task.table.file] if subject.task.table else []
     suspects = {}
     for name, path in copied.items():
         if path.name == ".git":

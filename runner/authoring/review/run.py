@@ -19,8 +19,9 @@ from runner.authoring.review import (
 )
 from runner.authoring.review.findings import SEVERITIES, Finding, Review, TaskReview
 from runner.authoring.review.subject import Subject, TextFile
-from runner.bundle.load import PathLike, find_tasks, inspect_task
+from runner.bundle.load import find_tasks, inspect_task
 from runner.bundle.notices import BundleError, NoBundleError, split_place
+from runner.bundle.places import PathLike
 from runner.bundle.record import Waiver
 from runner.bundle.reviews import STATUSES, Reviews, Status, read_reviews, record_approval, reviews_file
 from runner.bundle.task import Task
@@ -33,11 +34,15 @@ CHECKS = tuple(
 )
 
 
-def review_tasks(paths: PathLike | Iterable[PathLike], *, require: Status | None = None) -> Review:
+def review_tasks(
+    paths: PathLike | Iterable[PathLike], *, require: Status | None = None, recursive: bool = False
+) -> Review:
     """Review each bundle, or folder of bundles. With `require`, a task of a lower status is not `ok`."""
     if require not in (None, *STATUSES):
         raise InputError(f"{require!r} is not a status. Use one of: {', '.join(STATUSES)}.")
-    tasks, errors = find_tasks([paths] if isinstance(paths, str | os.PathLike) else paths, inspect_task)
+    tasks, errors = find_tasks(
+        [paths] if isinstance(paths, str | os.PathLike) else paths, inspect_task, recursive=recursive
+    )
     if not tasks and errors and all(isinstance(error, NoBundleError) for error in errors):
         raise errors[0]
     found: dict[Path, list[Finding]] = {}
