@@ -1,4 +1,4 @@
-"""The tutorial's commands, run as a reader would paste them."""
+"""The tutorials' commands, run as a reader would paste them."""
 
 import os
 import re
@@ -10,16 +10,19 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-TUTORIAL = Path(__file__).parents[2] / "docs/guide/write-a-task.md"
+GUIDE = Path(__file__).parents[2] / "docs/guide"
+# Each tutorial, and a word that its last command prints.
+TUTORIALS = {"write-a-task.md": "validated", "run-a-table.md": "passed"}
 # A line that is marked as failing must fail, and every other must succeed.
 EXITS = re.compile(r"^(runner .*?) +# exits (\d)$", re.MULTILINE)
 
 
-def test_every_command_works_and_prints_what_is_shown(native, tmp_path):
+@pytest.mark.parametrize("page", TUTORIALS)
+def test_every_command_works_and_prints_what_is_shown(native, tmp_path, page):
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     printed = ""
     for kind, block in re.findall(
-        r"^```(sh|text)\n(.*?)^```", TUTORIAL.read_text(), re.MULTILINE | re.DOTALL
+        r"^```(sh|text)\n(.*?)^```", (GUIDE / page).read_text(), re.MULTILINE | re.DOTALL
     ):
         if kind == "text":
             assert all(line in printed for line in block.splitlines()), f"{block}\nis not in\n{printed}"
@@ -28,4 +31,4 @@ def test_every_command_works_and_prints_what_is_shown(native, tmp_path):
         done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, f"{block}\n{done.stdout}{done.stderr}"
         printed = done.stdout
-    assert "validated" in printed
+    assert TUTORIALS[page] in printed

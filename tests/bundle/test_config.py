@@ -8,10 +8,12 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.bundle.config import TaskConfig
+from runner.bundle.config import LONGEST_TIMEOUT, TaskConfig
+from runner.bundle.load import load_task
 from runner.bundle.read_config import parse_config, read_config
 from runner.common.errors import InputError
 from runner.common.strict import model_in, toml_line
+from tests.support.bundles import write_task
 
 
 def parse(text):
@@ -149,3 +151,31 @@ def test_any_table_loads_or_is_refused_by_name(document):
 def test_no_text_gives_a_traceback(text):
     with contextlib.suppress(InputError):
         assert all(1 <= notice.line <= text.count("\n") + 1 for notice in parse(text)[1] if notice.line)
+
+
+def test_what_harbor_takes_for_no_value_is_none(tmp_path):
+    settings = """\
+        agent = {timeout_sec = inf, user = ""}
+        verifier = {timeout_sec = inf, user = "", collect = [{command = "true", user = ""}]}
+        [environment]
+        cpus = 0
+        memory_mb = 0
+        storage_mb = 0
+        docker_image = ""
+        workdir = ""
+        skills_dir = ""
+        """
+    task = load_task(write_task(tmp_path, {"task.toml": settings}))
+    place, (step,) = task.environment, task.steps
+    assert {place.cpus, place.memory_mb, place.storage_mb, place.image, place.workdir, place.skills_dir} == {
+        None
+    }
+    assert {step.agent.timeout, step.agent.user, step.verifier.user, step.collect[0].user} == {None}
+    assert step.verifier.timeout == LONGEST_TIMEOUT
+
+
+def test_warnings_are_bounded_and_hide_no_isolation_key():
+    _, notices = parse("".join(f"key{number} = 1\n" for number in range(500)) + 'netwrok_mode = "x"')
+    assert len(notices) == 22
+    assert [notice.line for notice in notices if notice.fatal] == [501]
+    assert (notices[-1].line, notices[-1].message) == (21, "480 more keys are unknown.")

@@ -22,7 +22,7 @@ TOWER = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1,
     [
         ("a: 1\nb: 2\na: 3", "f:3: the key 'a' appears twice"),
         ("a: [1\nb: 2", "f:2: this is not valid YAML"),
-        ("a: 2026-13-01", "not valid YAML"),
+        ("a: !!timestamp 2026-13-01", "not valid YAML"),
         ("a: !!python/name:os.system", "not valid YAML"),
         ("a: &a [*a]", "alias"),
         pytest.param("[" * 200 + "]" * 200, "RUNNER_MAX_DEPTH", id="deep"),

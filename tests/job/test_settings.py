@@ -5,10 +5,12 @@ from hypothesis import strategies as st
 from runner.common.errors import InputError
 from runner.job.job_file import read_job_files
 from runner.job.planning import plan_job
+from runner.job.selection import select_tasks
 from runner.job.settings import agent_specs, job_settings, parse_seeds
 from runner.records.plan import Plan, PlannedTask
 from runner.records.trial import now
 from tests.support.bundles import write_task
+from tests.support.tables import write_table_task
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 5)), min_size=1))
@@ -92,3 +94,17 @@ def test_a_bad_job_file_is_named(tmp_path, text):
     (tmp_path / "job.yaml").write_text(text)
     with pytest.raises(InputError, match=r"job\.yaml"):
         read_job_files([tmp_path / "job.yaml"])
+
+
+@pytest.mark.parametrize("name", ["2026-12-28", "1.10", "007", "no", "12:30"])
+def test_a_job_file_is_read_as_it_was_meant(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_table_task(tmp_path / "quiz")
+    (tmp_path / "job.yaml").write_text(
+        f"job_name: {name}\njobs_dir: ~/jobs\ndatasets: [{{path: ~/quiz, task_names: [cube]}}]\n"
+        "agents: [{model_name: openai/m, kwargs: {temperature: 1e-2, user: 2026-12-28, stop: '1e3'}}]"
+    )
+    settings = job_settings(read_job_files([tmp_path / "job.yaml"])[0])
+    assert (settings.job_name, settings.jobs_dir) == (name, tmp_path / "jobs")
+    assert settings.agents[0].options == {"temperature": 0.01, "user": "2026-12-28", "stop": "1e3"}
+    assert list(select_tasks(settings)) == ["local/quiz/cube"]
