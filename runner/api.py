@@ -50,10 +50,12 @@ def run(
     protect: str | Iterable[str] = (),
     keep_work: bool = True,
     pass_variables: bool = False,
+    recursive: bool = False,
 ) -> Job:
     """`runner run`. A trial that fails is in the job; a job that has to stop early raises RunnerError."""
     settings = {
         "paths": _listed(paths),
+        "recursive": recursive,
         "agents": agent_specs(
             _listed(agents), _listed(models), base_url=base_url, options=options, max_turns=max_turns
         ),
@@ -93,6 +95,7 @@ def validate(
     jobs_dir: Place = "jobs",
     verifier_mode: str | None = None,
     pass_variables: bool = False,
+    recursive: bool = False,
 ) -> "Validation":
     """`runner validate`. A check that fails, and a bundle that does not load, are in the result."""
     from runner.authoring.validate import run as checking
@@ -100,6 +103,7 @@ def validate(
 
     job = {
         "paths": _listed(paths),
+        "recursive": recursive,
         "seeds": None if seeds is None else _listed(seeds),
         "parallel": concurrency,
         "backend": backend,
@@ -114,9 +118,12 @@ def validate(
 
 
 def review(
-    paths: Place | Iterable[Place], *, require: Literal["draft", "validated", "ready"] | None = None
+    paths: Place | Iterable[Place],
+    *,
+    require: Literal["draft", "validated", "ready"] | None = None,
+    recursive: bool = False,
 ) -> "Review":
     """`runner review`."""
     from runner.authoring.review import review_tasks
 
-    return review_tasks(_listed(paths), require=require)
+    return review_tasks(_listed(paths), require=require, recursive=recursive)

@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.spec import AgentSpec
 from runner.bundle.contents import digest_of, list_files, script_fault
+from runner.bundle.table import ROW_FILE
 from runner.bundle.task import Step, Task
 from runner.bundle.templates import resolve_env
 from runner.common.errors import InputError
@@ -88,6 +89,10 @@ class Oracle(Script):
 
     def libraries(self, task: Task) -> Mapping[str, Path]:
         return task.oracle_uses
+
+    def files(self, task: Task, step: Step) -> Sequence[Member]:
+        row = [Member(f"/solution/{ROW_FILE}", task.row.to_json(), 0o644)] if task.row else []
+        return [*super().files(task, step), *row]
 
     def variables(self, assignment: Assignment) -> Mapping[str, str]:
         return resolve_env(assignment.task.config.solution.env, assignment.host_variables)

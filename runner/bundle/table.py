@@ -128,7 +128,8 @@ def _text(value: object) -> str:
 def _no_column(where: str, name: str, columns: list[str]) -> InputError:
     return InputError(
         f"{where}: there is no column {name!r}, only {', '.join(map(repr, columns[:20])) or 'none'}. Add it, "
-        "or name another: with --question, --answer or --id, or under table in record.yaml."
+        "or name another: with --question, --answer or --id, or under table in record.yaml. "
+        "Nothing may stand above a CSV file's header."
     )
 
 
@@ -182,7 +183,7 @@ def _csv_lines(text: str, file: Path, wanted: list[str]) -> tuple[list[str], lis
     names = _column_names(header, f"{file}:{line}")
     for name in wanted:
         if name not in names:
-            raise _no_column(f"{file}:{line}", name, names)
+            raise _no_column(f"{file}:{line}", name, list(filter(None, names)))
     width = max(index for index, name in enumerate(names, 1) if name)
     lines = []
     for line, cells in records:

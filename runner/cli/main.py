@@ -6,13 +6,14 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from runner import __version__
-from runner.common.errors import Cancelled, RunnerError
+from runner.common.errors import Cancelled, RunnerError, RunnerWarning
 from runner.common.text import printable
 
 COMMANDS = (
@@ -71,6 +72,16 @@ def root(
     """Run AI agents on containerised tasks, grade them, and prove the tasks sound."""
 
 
+def _print_our_warnings_plainly() -> None:
+    usual = warnings.formatwarning
+
+    def plain(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
+        ours = issubclass(category, RunnerWarning)
+        return f"warning: {printable(message)}\n" if ours else usual(message, category, *place, **more)
+
+    warnings.formatwarning = plain
+
+
 def main() -> None:
     # Imports and large jobs make many objects that are never garbage. Looking them over less often, and not
     # at all on the way out, is a good part of a short command's time.
@@ -81,6 +92,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A character that the locale lacks must not cost the user their results.
         sys.stdout.reconfigure(errors="backslashreplace")
+    _print_our_warnings_plainly()
     try:
         app(prog_name="runner")
     except RunnerError as error:

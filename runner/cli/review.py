@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runner.cli.options import Json, TaskPaths, new_command
+from runner.cli import places
+from runner.cli.options import Json, new_command
 from runner.cli.output import cell, console, note, print_json
 from runner.common.errors import InputError
 from runner.common.text import count, listed
@@ -34,7 +35,13 @@ class Required(StrEnum):
 
 @app.command(epilog="Example: runner review tasks --require validated")
 def review(
-    paths: TaskPaths,
+    context: typer.Context,
+    paths: places.Paths = None,
+    recursive: places.Recursive = False,
+    dataset: places.Dataset = None,
+    registry_path: places.RegistryPath = None,
+    registry_url: places.RegistryUrl = None,
+    repo: places.Repo = None,
     as_json: Json = False,
     as_markdown: Annotated[bool, typer.Option("--markdown", help="Print the reviewer's page.")] = False,
     everything: Annotated[
@@ -63,7 +70,9 @@ def review(
         raise InputError("--approve and --by go together, as in: --approve --by 'Your Name'")
     if base_url and not model:
         raise InputError("--base-url is the server for --model. Name a model, or leave it out.")
-    result = run.review_tasks(paths, require=require.value)
+    result = run.review_tasks(
+        places.required_places(context, paths), require=require.value, recursive=recursive
+    )
     if approve:
         result = run.approve(result, by)
         for refused, outcome in ((False, "approval recorded"), (True, "not approved, since an error stands")):

@@ -1,7 +1,6 @@
 """`runner run`."""
 
 import json
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from runner.cli import options
+from runner.cli import options, places
 from runner.cli.options import given, new_command, option, pairs
 from runner.cli.output import note, print_json, warn
-from runner.common.errors import InputError, MachineError
+from runner.common.errors import InputError
 from runner.common.text import count, printable
 
 if TYPE_CHECKING:
-    from runner.job.planning import PlannedJob
+    from runner.job.settings import JobSettings
 
 app = new_command()
 Many = list[str] | None
@@ -26,13 +25,16 @@ of_tasks, of_job, of_agents = (partial(option, panel=panel) for panel in ("Tasks
 @app.command(epilog="Example: runner run tasks/pf-e2e-change-request -a oracle -a nop --seeds 0-4")
 def run(
     context: typer.Context,
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH", help="A bundle, or a folder of bundles.")
-    ] = None,
+    paths: places.Paths = None,
     path: Annotated[list[Path] | None, Option("--path", "-p", hidden=True)] = None,
     config: Annotated[
         list[Path] | None, of_tasks("--config", "-c", metavar="FILE", text="One of Harbor's job files.")
     ] = None,
+    recursive: places.Recursive = False,
+    dataset: places.Dataset = None,
+    registry_path: places.RegistryPath = None,
+    registry_url: places.RegistryUrl = None,
+    repo: places.Repo = None,
     include: Annotated[
         Many, of_tasks("--include-task-name", "-i", metavar="GLOB", text="Only these.")
     ] = None,
@@ -129,8 +131,10 @@ def run(
     else:
         values["agents"] = [_overridden(one, agent_options) for one in values["agents"]]
     values["trial"] |= options.trial_flags(context)
+    if named := places.named_places(context, [*(paths or []), *(path or [])]):
+        values |= {"paths": named, "rows": {}}
     values |= given(
-        paths=[*(paths or []), *(path or [])],
+        recursive=recursive,
         include=include,
         exclude=exclude,
         most_tasks=most_tasks,
@@ -146,11 +150,10 @@ def run(
         jobs_dir=jobs_dir,
         job_name=job_name,
     )
-    planned = plan_job(job_settings(values), consent(yes or dry_run))
     if dry_run:
-        _preview(planned, as_json)
+        _preview(job_settings(values), as_json)
     else:
-        run_and_report(planned, None, as_json=as_json)
+        run_and_report(plan_job(job_settings(values), consent(yes)), None, as_json=as_json)
 
 
 def _from_files(files: list[Path] | None) -> dict[str, Any]:
@@ -176,29 +179,19 @@ def _typed(value: str) -> Any:
         return value
 
 
-def _preview(planned: "PlannedJob", as_json: bool) -> None:
-    from runner.job.executor import open_executor
-    from runner.job.running import refusals
+def _preview(settings: "JobSettings", as_json: bool) -> None:
+    from runner.job.dry_run import dry_run
     from runner.trial.admission import cannot_run_here
 
-    with closing(open_executor(planned.settings, note)) as executor:
-        refused, backend = refusals(planned, executor), executor.backend_name
-        for warning in [*planned.warnings, *executor.warnings(planned.tasks, planned.settings.trial)]:
-            warn(warning)
+    found = dry_run(settings, note)
+    for warning in found.warnings:
+        warn(warning)
     if as_json:
-        rows = [{"task": task, "cause": cause} for task, cause in refused.items()]
-        print_json(
-            {
-                "backend": backend,
-                "planned": planned.plan.size(),
-                "tasks": list(planned.tasks),
-                "refused": rows,
-            }
-        )
+        print_json(found.to_json())
     else:
-        tasks, agents = count(len(planned.tasks), "task"), count(len(planned.plan.agents), "agent")
-        print(f"{count(planned.plan.size(), 'trial')} of {tasks} and {agents}, on the {backend} back end.")
-        for task, cause in refused.items():
+        tasks, agents = count(len(found.tasks), "task"), count(len(found.agents), "agent")
+        print(f"{count(found.planned, 'trial')} of {tasks} and {agents}, on the {found.backend} back end.")
+        for task, cause in found.refused.items():
             print(printable(cannot_run_here(task, cause)))
-    if refused:
-        raise MachineError(f"This machine would refuse {count(len(refused), 'task')}.")
+    if found.error:
+        raise found.error

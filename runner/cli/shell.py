@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from runner.cli import options
+from runner.cli import options, places
 from runner.cli.output import note
 
 app = options.new_command()
@@ -35,6 +35,10 @@ def shell(
     verifier: Annotated[
         bool, Option("--verifier", help="The verifier's container, just before the tests run.")
     ] = False,
+    dataset: places.Dataset = None,
+    registry_path: places.RegistryPath = None,
+    registry_url: places.RegistryUrl = None,
+    repo: places.Repo = None,
     backend: options.BackendName = None,
     verifier_mode: options.VerifierMode = None,
     host_network: options.HostNetwork = False,
@@ -55,7 +59,7 @@ def shell(
     from runner.trial.spec import default_seed
 
     settings = job_settings({"backend": backend, "trial": options.trial_flags(context)})
-    task = load_task(path)
+    task = load_task(places.one_place(context, path))
     task = task.first_row() if row is None else task.for_row(row)
     seed = default_seed(task) if seed is None else seed
     point = Breakpoint(task, task.steps[0] if step is None else task.step(step), seed, after, verifier)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from runner.cli import options
+from runner.cli import options, places
 from runner.cli.output import print_json
 
 app = options.new_command()
@@ -15,7 +15,12 @@ app = options.new_command()
 @app.command(epilog="Example: runner validate tasks/pf-e2e-change-request --only oracle,traps --seeds 0-19")
 def validate(
     context: typer.Context,
-    paths: options.TaskPaths,
+    paths: places.Paths = None,
+    recursive: places.Recursive = False,
+    dataset: places.Dataset = None,
+    registry_path: places.RegistryPath = None,
+    registry_url: places.RegistryUrl = None,
+    repo: places.Repo = None,
     seeds: Annotated[
         str | None, Option(metavar="0-4,9", help="The seeds to check. Default: the record's.")
     ] = None,
@@ -50,7 +55,8 @@ def validate(
     from runner.job.settings import job_settings, parse_seeds
 
     job = {
-        "paths": paths,
+        "paths": places.required_places(context, paths),
+        "recursive": recursive,
         "seeds": None if seeds is None else parse_seeds(seeds),
         "backend": backend,
         "parallel": parallel,

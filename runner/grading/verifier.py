@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.bundle.contents import list_files
+from runner.bundle.table import ROW_FILE
 from runner.bundle.task import Step
 from runner.bundle.templates import resolve_env
 from runner.common import limits
@@ -216,6 +217,8 @@ class Verifier:
                 yield from (one for one in bundle_files(list_files(folder), "/tests") if one.path != TEST)
             yield script(_entry(step), TEST)
         yield from libraries(self.scope.task.uses)
+        if row := self.scope.task.row:
+            yield Member(f"/tests/{ROW_FILE}", row.to_json(), 0o644)
         if self.scope.task.generator:
             yield Member("/tests/private")
             yield from self.seed.under("private", "/tests/private")

@@ -11,7 +11,7 @@ from runner.agents.protocol import Agent
 from runner.bundle.task import Task
 from runner.common.errors import InputError, MachineError, RunnerError
 from runner.common.text import count
-from runner.environment.images import check_bases
+from runner.environment.bases import check_bases
 from runner.environment.settings import TrialSettings
 from runner.job.executor import Executor, LocalExecutor, open_executor
 from runner.job.planning import plan_tasks
@@ -59,7 +59,7 @@ def dry_run(settings: JobSettings, progress: Progress) -> DryRun:
     kind = InputError if bad_input else MachineError
     return DryRun(
         backend=backend,
-        planned=planned.plan.size_with(len(tasks) * len(settings.seeds or [None])),
+        planned=planned.plan.size_with(len(tasks) * len(set(settings.seeds or [0]))),
         tasks=list(tasks),
         agents=planned.plan.agents,
         refused=refused,

@@ -1,9 +1,11 @@
 """What stops a job, or one of its tasks, before the plan is done: money, disk, and edits."""
 
+import errno
 import os
 import shutil
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runner.bundle.contents import NOT_THE_TASK, digest_of, walk
@@ -49,6 +51,25 @@ def check_disk(job: Path) -> None:
                 f"Only {free // limits.MIB:,} MiB are free at {folder}, so no new trial starts. Make room "
                 f"(`runner image prune` may help) or lower {least.variable}, then run `runner resume {job}`."
             )
+
+
+@contextmanager
+def naming_a_full_disk(job: Path) -> Iterator[None]:
+    """Turn a write that fails for lack of room into an error that says where, and how to go on."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # A failed write names no file, so the disk with less room is taken for the cause.
+        places = [folder for folder in (job, paths.home()) if folder.exists()] or [job.parent]
+        full = min(places, key=lambda folder: shutil.disk_usage(folder).free)
+        disk = next(folder for folder in (full, *full.parents) if os.path.ismount(folder))
+        go_on = f"`runner resume {job}`" if (job / "config.json").exists() else "the job again"
+        raise MachineError(
+            f"{error.strerror}: the disk at {disk}, which holds {full}, is full. Finished trials are kept. "
+            f"Make room, then run {go_on}."
+        ) from None
 
 
 class EditWatch:

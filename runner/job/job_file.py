@@ -10,7 +10,7 @@ from runner.bundle.task import Task
 from runner.common.errors import InputError
 from runner.common.files import read_json
 from runner.common.strict import MOST_WARNINGS
-from runner.job.selection import select_tasks
+from runner.job.selection import find_wanted
 from runner.job.settings import job_settings
 
 # Harbor's key, and ours.
@@ -115,7 +115,7 @@ def _agent(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tasks(document: dict[str, Any], path: Path) -> dict[str, Any]:
-    chosen, checkouts = list[Task](), Checkouts()
+    chosen, broken, checkouts = list[Task](), list[Path](), Checkouts()
     for key in ("tasks", "datasets"):
         for index, entry in enumerate(_tables(document, key, path)):
             where = f"{path}: {key}[{index}]"
@@ -124,14 +124,18 @@ def _tasks(document: dict[str, Any], path: Path) -> dict[str, Any]:
                 folders = _folders({name: str(value) for name, value in source.items()}, checkouts)
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
-            chosen += select_tasks(
-                job_settings({"paths": folders, **_take(entry, FILTER_KEYS)}, where)
-            ).values()
+            tasks, errors = find_wanted(job_settings({"paths": folders, **_take(entry, FILTER_KEYS)}, where))
+            if absent := [str(error) for error in errors if not error.path.is_dir()]:
+                raise InputError(f"{where}: {' '.join(absent)}")
+            chosen += tasks.values()
+            # They stay in the job, so that its run or its dry run names them all together.
+            broken += [error.path for error in errors]
     rows = defaultdict(set)
     for task in chosen:
         if task.row:
             rows[task.path].add(task.row.id)
-    return {"paths": list(dict.fromkeys(task.path for task in chosen)), "rows": rows} if chosen else {}
+    places = list(dict.fromkeys([*(task.path for task in chosen), *broken]))
+    return {"paths": places, "rows": rows} if places else {}
 
 
 def _folders(source: dict[str, str], checkouts: Checkouts) -> Sequence[str | Path]:

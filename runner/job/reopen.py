@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from runner.bundle.load import load_task
 from runner.common.errors import InputError
-from runner.job.planning import PlannedJob, check_agents
+from runner.job.planning import PlannedJob, TaskLoader, check_agents
+from runner.job.selection import bundles_of
 from runner.job.settings import JobSettings, job_settings
 from runner.records.job import load_job
 from runner.records.plan import Plan
@@ -20,17 +20,18 @@ def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> P
     plan, settings = _saved(folder, changes)
     if plan.has_agent_objects and not plan.regrade_of:
         raise InputError(f"{folder} was run with an agent object, which was not saved. Start a new job.")
-    planned = PlannedJob(plan, settings, {})
+    planned, loader = PlannedJob(plan, settings, {}), TaskLoader()
     for entry in plan.tasks:
         try:
-            task = load_task(entry.path)
+            task = loader.load(entry)
         except InputError as error:
-            planned.warnings.append(f"{entry.name} no longer loads: {error}")
+            planned.warnings.append(f"{entry.path} no longer loads: {error}")
             continue
         if task.digest == entry.digest:
             planned.tasks[entry.name] = task
         else:
             planned.warnings.append(f"{entry.path} has been edited since the job began.")
+    planned.warnings = list(dict.fromkeys(planned.warnings))
     _check_consent(planned, consent)
     if not plan.regrade_of:
         fingerprints, notices = check_agents(settings, planned.tasks)
@@ -45,7 +46,8 @@ def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> P
 
 def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> PlannedJob:
     old, settings = _saved(folder, {"jobs_dir": folder.resolve().parent, "max_cost": None, **changes})
-    tasks = {planned.name: load_task(planned.path) for planned in old.tasks}
+    loader = TaskLoader()
+    tasks = {planned.name: loader.load(planned) for planned in old.tasks}
     plan = old.model_copy(
         update={
             "id": str(uuid.uuid4()),
@@ -56,8 +58,8 @@ def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> 
             ],
         }
     )
-    trial = admit(tasks.values(), (), settings.trial, consent)
-    warnings = [str(one) for task in tasks.values() for one in task.warnings]
+    trial = admit(bundles_of(tasks.values()), (), settings.trial, consent)
+    warnings = [str(one) for task in bundles_of(tasks.values()) for one in task.warnings]
     return PlannedJob(plan, settings.model_copy(update={"trial": trial}), tasks, warnings)
 
 

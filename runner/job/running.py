@@ -15,7 +15,7 @@ from runner.common.limits import TOLERANCE
 from runner.common.masking import mask_folder
 from runner.common.text import count
 from runner.job.executor import Executor, open_executor
-from runner.job.guards import EditWatch, JobBudget, check_disk, signature
+from runner.job.guards import EditWatch, JobBudget, check_disk, naming_a_full_disk, signature
 from runner.job.planning import PlannedJob, new_job_folder
 from runner.job.threads import work_through
 from runner.records import store
@@ -56,7 +56,11 @@ class JobEnd:
 
 
 def refusals(planned: PlannedJob, executor: Executor) -> dict[str, str]:
-    causes = {name: executor.refusal(task, planned.settings.trial) for name, task in planned.tasks.items()}
+    """Each task that cannot run here, and why. One row stands for its whole table."""
+    bundles = {task.path: (name, task) for name, task in reversed(planned.tasks.items())}
+    causes = {
+        name: executor.refusal(task, planned.settings.trial) for name, task in reversed(bundles.values())
+    }
     return {name: cause for name, cause in causes.items() if cause}
 
 
@@ -75,7 +79,7 @@ def run_job(planned: PlannedJob, observer: JobObserver, cancel: Cancel, folder: 
             observer.warning(warning)
         is_new = folder is None
         folder = folder or new_job_folder(planned.settings.jobs_dir, planned.settings.job_name)
-        with store.writing(folder):
+        with naming_a_full_disk(folder), store.writing(folder):
             saved = planned.settings.model_copy(update={"backend": executor.backend_name})
             # A default that was saved would look chosen, and hold a resume on a cluster to it.
             unsaved = {"paths", "seeds", "jobs_dir", "job_name"} | ({"parallel"} - saved.model_fields_set)
@@ -164,9 +168,16 @@ class _Run:
             yield slot
 
     def _refuse_edited(self, task: str) -> None:
-        self._edited.add(task)
+        if task not in self._edited:
+            # The other rows of its table go with it.
+            tasks = self._planned.tasks
+            self._edited |= {name for name, other in tasks.items() if other.path == tasks[task].path}
+        elif self._stopped:
+            return
+        names = sorted(self._edited)
+        listed = ", ".join(names[:10]) + (", ..." if names[10:] else "")
         self._stopped = InputError(
-            f"{', '.join(sorted(self._edited))} has changed since the job began: a file in it was edited, "
+            f"{listed} has changed since the job began: a file in it was edited, "
             "added or removed. Two versions are never mixed, so its other trials did not run. "
             "Undo the change and resume, or start a new job."
         )

@@ -9,7 +9,7 @@ from runner.records.trial import FORMAT, Stored
 
 # The settings of agents and trials that only say where things are, or what is allowed. All others can change
 # a result: so can `host_variable_names`, since a variable that is passed on replaces the task's default.
-NO_PART_OF_A_RESULT = {"name", "base_url", "allow_privileged"}
+NO_PART_OF_A_RESULT = {"name", "base_url", "allow_privileged", "keep_work"}
 
 
 class PlannedTask(Stored):
@@ -65,6 +65,9 @@ class Plan(Stored):
                 yield from (Slot(task, seed, attempt, agent) for agent in self.agents)
 
     def size(self) -> int:
+        return self.size_with(sum(len(task.seeds) for task in self.tasks))
+
+    def size_with(self, instances: int) -> int:
+        """How many trials there would be for this many pairs of a task and a seed."""
         part, parts = self.shard
-        rounds = self.attempts * sum(len(task.seeds) for task in self.tasks)
-        return len(range(part - 1, rounds, parts)) * len(self.agents)
+        return len(range(part - 1, self.attempts * instances, parts)) * len(self.agents)

@@ -109,7 +109,7 @@ def job_config(plan: Plan, folder: Path) -> Document:
         "jobs_dir": str(folder.parent),
         "n_attempts": plan.attempts,
         "agents": [{"name": agent["name"], "model_name": agent["model"]} for agent in agents],
-        "tasks": [{"path": task.path} for task in plan.tasks],
+        "tasks": [{"path": path} for path in dict.fromkeys(task.path for task in plan.tasks)],
     }
 
 

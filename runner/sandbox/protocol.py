@@ -343,6 +343,9 @@ class Backend(Protocol):
     def build(self, source: ImageSource, progress: Progress) -> Image:
         """Find, pull or build the image. One build serves all threads and processes that want it."""
 
+    def has_image(self, reference: str) -> bool:
+        """Whether the local store has an image of this name or id."""
+
     def check_compose(self, compose: Compose) -> None:
         """Raise whatever would keep this compose file from running, without starting anything."""
 

@@ -223,7 +223,13 @@ class Episode:
         self.end_step(grading.verdict)
 
     def _control_key(self) -> object:
-        return self.task.digest, self.image.id, self.spec.seed, self.spec.settings.model_dump_json()
+        return (
+            self.task.digest,
+            self.task.name,
+            self.image.id,
+            self.spec.seed,
+            self.spec.settings.model_dump_json(),
+        )
 
     def _run_control(self) -> dict[str, Control]:
         """Run the oracle on this task and seed, with its logs in this trial's `control/`."""

@@ -81,5 +81,8 @@ def _task_of(folder: Folder, job: Job, name: str) -> tuple[Task, bool]:
         raise absent from None
     if not (usual or same):
         raise absent
+    row = next((entry.row for entry in job.plan.tasks if entry.name == name), None) if job.plan else None
+    if task.table and row in task.table.rows:
+        task = task.for_row(row)
     # Harbor's checksum is not our digest, so it says nothing about edits.
     return task, bool(job.plan) and not same

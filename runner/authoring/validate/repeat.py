@@ -1,5 +1,6 @@
 """The shell commands that show a problem again."""
 
+import glob
 import os
 import shlex
 from collections.abc import Iterator, Sequence
@@ -29,9 +30,10 @@ class Repeat:
         ):
             check = {"oracle": "oracle", "trap": "traps"}.get(parse_agent(trial.agent_name)[0], "cheats")
             return self.check(check, [trial.seed])
+        row = ("-i", glob.escape(self.task.name)) if self.task.row else ()
         seed = () if trial.seed is None else ("--seed", str(trial.seed))
         return self._command(
-            "run", "-a", trial.agent_name, *seed, *(("--tampering", "report") if trial.flags else ())
+            "run", "-a", trial.agent_name, *row, *seed, *(("--tampering", "report") if trial.flags else ())
         )
 
     def _command(self, name: str, *arguments: str) -> str:

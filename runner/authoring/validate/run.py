@@ -91,7 +91,7 @@ def validate_tasks(
 
 def _find(settings: ValidationSettings) -> tuple[dict[str, Task], list[TaskValidation]]:
     """The tasks to check, by a name that tells them apart, and the result of each that cannot be."""
-    found, errors = find_tasks(settings.job.paths)
+    found, errors = find_tasks(settings.job.paths, recursive=settings.job.recursive)
     if not found and errors and all(isinstance(error, NoBundleError) for error in errors):
         raise errors[0]
     broken = [_not_run(error.path.name, error.path, error, settings) for error in errors]
@@ -102,7 +102,7 @@ def _find(settings: ValidationSettings) -> tuple[dict[str, Task], list[TaskValid
         name = task.name if names[task.name] == 1 else str(task.path)
         try:
             _vet(task, settings)
-            tasks[name] = task
+            tasks[name] = task.first_row()
         except InputError as error:
             broken.append(_not_run(name, task.path, error, settings))
     return tasks, broken

@@ -26,10 +26,17 @@ def check_oracle(trials: TaskTrials) -> Check:
         missing = Problem("failed", f"There is no solution{which}.", fix="Write solution/solve.sh.")
         return concluded("oracle", (), [missing], "")
     pending = [trials.trial("oracle", seed) for seed in trials.seeds]
+    rows = [(row, row.trial("oracle", row.seeds[0])) for row in trials.other_rows()]
     problems = [problem for one in pending if (problem := _oracle_problem(trials, one.result()))]
     if failures := [problem for problem in problems if problem.status == "failed"]:
         problems[problems.index(failures[0])] = _tried_in_shared_mode(trials, failures[0])
-    return concluded("oracle", trials.seeds, problems, f"The solution scores 1.0{_where(trials)}.")
+    for row, one in rows:
+        if row.task.row and (problem := _oracle_problem(row, one.result())):
+            problems.append(replace(problem, message=f"Row {row.task.row.id}: {problem.message}"))
+    held = f"The solution scores 1.0{_where(trials)}."
+    if table := trials.task.table:
+        held += f" It ran on {len(rows) + 1} of {count(len(table.rows), 'row')}; other checks use the first."
+    return concluded("oracle", trials.seeds, problems, held)
 
 
 def _oracle_problem(trials: TaskTrials, trial: TrialResult) -> Problem | None:

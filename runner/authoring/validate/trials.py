@@ -27,6 +27,8 @@ from runner.trial.spec import TrialSpec
 
 Seed = int | None
 Pending = Future[TrialResult]
+# The rows of a table on which the oracle runs.
+MOST_ROWS = 20
 
 
 class NeedsOracle(Exception):
@@ -80,6 +82,13 @@ class TaskTrials:
                     lambda folder: self._run_trial(spec, folder, WatchedOracle() if watch else None)
                 )
             return self._started[agent, seed]
+
+    def other_rows(self) -> list["TaskTrials"]:
+        """For a table task, a sample of its other rows, evenly spread and ending with the last."""
+        ids = list(self.task.table.rows) if self.task.table else []
+        size = min(len(ids), MOST_ROWS)
+        chosen = [ids[index * (len(ids) - 1) // (size - 1)] for index in range(1, size)]
+        return [TaskTrials(self.run, self.task.for_row(row), f"{self._label}/{row}") for row in chosen]
 
     def oracle_in_shared_mode(self, seed: Seed) -> Pending:
         settings = self.settings.model_copy(update={"verifier_mode": "shared"})

@@ -100,7 +100,8 @@ class RayExecutor:
             hooks.cancel.request(f"The agent {spec.agent.label} was edited. Undo that, then resume.")
         try:
             with self._counted():
-                request = TrialRequest(self._tar(spec.task).digest, agent, spec.seed, spec.attempt)
+                row = spec.task.row.id if spec.task.row else None
+                request = TrialRequest(self._tar(spec.task).digest, agent, spec.seed, spec.attempt, row)
                 earlier = self._setup.spool.pack(everything_in(saved.dir)) if saved and saved.dir else None
                 while True:
                     with self._reserved(spec.task, hooks) as machine:

@@ -50,6 +50,7 @@ class TrialRequest:
     agent: int
     seed: int | None
     attempt: int
+    row: str | None
     # The tar of an earlier try, whose work takes the agent's place.
     earlier_try: str | None = None
 
@@ -185,7 +186,7 @@ class Worker:
         self._stopping.check()
         if (free := shutil.disk_usage(self._home).free) < limits.FREE_DISK_BYTES.value:
             raise MachineError(f"Only {free // limits.MIB:,} MiB are free at {self._home}. Make room.")
-        task, agent = self._tasks[request.task], self._agents[request.agent]
+        task, agent = self._tasks[request.task].for_row(request.row), self._agents[request.agent]
         spec = TrialSpec(task, agent, self._settings, request.seed, request.attempt)
         channel = self._channels[trial] = _Channel()
         threading.Thread(target=self._run, args=(spec, channel, request.earlier_try), daemon=True).start()

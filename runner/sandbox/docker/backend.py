@@ -17,10 +17,11 @@ from runner.sandbox.docker.containers.sandbox import DockerSandbox
 from runner.sandbox.docker.containers.snapshots import DockerSnapshots
 from runner.sandbox.docker.engine.client import Engine
 from runner.sandbox.docker.engine.programs import compose_program
-from runner.sandbox.docker.images.bases import Bases, import_rootfs
+from runner.sandbox.docker.images.bases import Bases, find_image, import_rootfs
 from runner.sandbox.docker.images.build import Builder
 from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
 from runner.sandbox.docker.ownership.resources import EngineResources
+from runner.sandbox.image.references import IMAGE_ID, parse_reference
 from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
@@ -73,6 +74,10 @@ class DockerBackend:
 
     def build(self, source: ImageSource, progress: Progress) -> Image:
         return self._builder.build(source, progress)
+
+    def has_image(self, reference: str) -> bool:
+        name = reference if IMAGE_ID.fullmatch(reference) else str(parse_reference(reference))
+        return find_image(self.engine, name, "") is not None
 
     def check_compose(self, compose: Compose) -> None:
         check_project(compose, self.options)

@@ -65,6 +65,9 @@ class NativeBackend:
 
         return load_images(BuildSession(self.store, progress, self._closing, math.inf), path)
 
+    def has_image(self, reference: str) -> bool:
+        return self.store.find(reference) is not None
+
     def check_compose(self, compose: Compose) -> None:
         from runner.sandbox.native.compose.support import supported_model
 
