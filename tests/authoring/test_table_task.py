@@ -48,6 +48,7 @@ def test_the_check_forgives_form_and_nothing_else(is_right, expected, right, wro
     assert [given for given in right + wrong if is_right(given, {"answer": expected})] == right
 
 
+@pytest.mark.slow
 def test_a_model_that_replies_is_graded_row_by_row_and_finds_no_answer(quiz, tmp_path, native, monkeypatch):
     def model(asked):
         if "Who wrote" not in asked.inputs[0]:
