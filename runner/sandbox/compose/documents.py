@@ -42,7 +42,7 @@ class _Tagged:
     value: Any
 
 
-class _Dialect(Loader):  # type: ignore[misc,valid-type]
+class _Dialect(Loader):
     yaml_implicit_resolvers: ClassVar = {
         None: [(_TAG + kind, re.compile(rf"(?:{pattern})\Z")) for kind, pattern in _SCALARS.items()]
     }
