@@ -16,6 +16,7 @@ from runner.common.errors import InputError
 from runner.job.selection import bundles_of, select_tasks
 from runner.job.settings import JobSettings
 from runner.records.job import is_job
+from runner.records.metadata import stored_metadata
 from runner.records.plan import Plan, PlannedTask, Slot
 from runner.records.trial import now
 from runner.trial.admission import Consent, admit
@@ -102,6 +103,7 @@ def _planned(name: str, task: Task, settings: JobSettings) -> PlannedTask:
         seeds=seeds,
         row=task.row.id if task.row else None,
         origin=task.origin,
+        metadata=stored_metadata(task.config.metadata),
     )
 
 

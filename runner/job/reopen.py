@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from runner.bundle.task import Task
 from runner.common.errors import InputError
 from runner.job.planning import PlannedJob, TaskLoader, check_agents
 from runner.job.selection import bundles_of
 from runner.job.settings import JobSettings, job_settings
 from runner.records.job import load_job
+from runner.records.metadata import stored_metadata
 from runner.records.plan import Plan
 from runner.records.trial import now
 from runner.trial.admission import Consent, admit
@@ -53,14 +55,16 @@ def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> 
             "id": str(uuid.uuid4()),
             "started_at": now(),
             "regrade_of": str(folder.resolve()),
-            "tasks": [
-                planned.model_copy(update={"digest": tasks[planned.name].digest}) for planned in old.tasks
-            ],
+            "tasks": [planned.model_copy(update=_as_it_is_now(tasks[planned.name])) for planned in old.tasks],
         }
     )
     trial = admit(bundles_of(tasks.values()), (), settings.trial, consent)
     warnings = [str(one) for task in bundles_of(tasks.values()) for one in task.warnings]
     return PlannedJob(plan, settings.model_copy(update={"trial": trial}), tasks, warnings)
+
+
+def _as_it_is_now(task: Task) -> dict[str, Any]:
+    return {"digest": task.digest, "metadata": stored_metadata(task.config.metadata)}
 
 
 def _saved(folder: Path, changes: Mapping[str, Any]) -> tuple[Plan, JobSettings]:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from runner.bundle.origin import Origin
+from runner.records.metadata import Metadata
 from runner.records.trial import FORMAT, Stored
 
 # The settings of agents and trials that only say where things are, or what is allowed. All others can change
@@ -17,6 +18,8 @@ class PlannedTask(Stored):
     path: str
     digest: str
     seeds: list[int | None]
+    # None in a job from before it was stored.
+    metadata: Metadata | None = None
     # For a row of a table task, its id.
     row: str | None = None
     # For a task from a git repository. A resume runs this commit, wherever the branch has gone.

@@ -84,8 +84,8 @@ def _metadata(job: Job) -> dict[tuple[str, str], Metadata]:
     from runner.bundle.load import load_task
 
     planned = job.plan.tasks if job.plan else []
-    found = {}
-    paths = {(task.name, task.digest): task.path for task in planned}
+    found = {(task.name, task.digest): task.metadata for task in planned if task.metadata is not None}
+    paths = {(task.name, task.digest): task.path for task in planned if task.metadata is None}
     if not job.plan:
         paths = {(trial.task, trial.digest): trial.task_path for trial in job.trials if trial.task_path}
     for version, path in paths.items():

@@ -71,6 +71,7 @@ def test_a_job_of_rows_is_resumed_and_regraded(quiz, tmp_path, native):
     job = api.run(quiz, jobs_dir=tmp_path / "jobs")
     shutil.rmtree(job.trials[0].dir)
     assert [one["score"] for one in runner_json("resume", job.dir, expect=0)["trials"]] == [1, 1, 1]
+    assert "arithmetic" in runner("report", job.dir, "--by", "metadata.topic", expect=0).stdout
     (quiz / "cases.csv").write_text(CASES.replace("Paris", "Lyon"))
     scores = {one["task"]: one["score"] for one in runner_json("regrade", job.dir, expect=0)["trials"]}
     assert scores == {"local/quiz/france": 0, "local/quiz/cube": 1, "local/quiz/a/b": 1}
