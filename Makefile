@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor
 HARBOR_PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 "$$HOME"/.pyenv/versions/3.1[2-9]*/bin/python; do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$python" && break; done)
 
-.PHONY: setup setup-harbor demo test test-slow test-harbor lint docs bench lock
+.PHONY: setup setup-harbor demo test test-slow test-harbor test-real-model lint docs bench lock
 
 setup: .venv/.installed
 
@@ -38,6 +38,15 @@ setup-harbor: .venv-harbor/.installed
 
 test-harbor: setup setup-harbor
 	$(BIN)/pytest tests/harbor $(ARGS)
+
+.venv-model/model.gguf: | .venv/.installed
+	$(PYTHON) -m venv --clear --without-pip .venv-model
+	$(BIN)/python -m pip --python .venv-model/bin/python install --quiet gguf huggingface-hub safetensors
+	.venv-model/bin/python tests/real_model/convert.py $@
+
+# Not in CI: it downloads a model of 700 MB, and needs llama.cpp's `llama-server` on the PATH.
+test-real-model: setup .venv-model/model.gguf
+	$(BIN)/python -m tests.real_model.run .venv-model/model.gguf
 
 lint: setup
 	$(BIN)/ruff check .
