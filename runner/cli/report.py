@@ -34,7 +34,7 @@ class _Contents:
     categories: list["CategorySummary"]
 
 
-@app.command(epilog="Example: runner report jobs/nightly --baseline openai/gpt-5 --markdown")
+@app.command(epilog="Example: runner report jobs/nightly --baseline openai/gpt-6.1-sol --markdown")
 def report(
     jobs: Annotated[
         list[Path], typer.Argument(metavar="JOB", help="Job folders or shards, ours or Harbor's.")

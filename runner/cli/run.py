@@ -59,10 +59,10 @@ def run(
         of_agents("--model", "-m", metavar="PROVIDER/MODEL", text="Alone, it runs in the built-in loop."),
     ] = None,
     base_url: Annotated[
-        str | None, of_agents("--base-url", metavar="URL", text="Any compatible server.")
+        Many, of_agents("--base-url", metavar="URL", text="Any compatible server: one, or one for each -m.")
     ] = None,
     agent_option: Annotated[
-        Many, of_agents("--ak", metavar="KEY=VALUE", text="An option of the agent, such as temperature=0.")
+        Many, of_agents("--ak", metavar="KEY=VALUE", text="An option of the agent, such as max_tokens=8000.")
     ] = None,
     max_turns: Annotated[
         int | None, of_agents("--max-turns", metavar="N", text="Model replies in a step.")
@@ -119,7 +119,7 @@ def run(
         raise InputError("--seed and --seeds say the same thing. Give one of them.")
     values = _from_files(config)
     agent_options = given(
-        base_url=base_url,
+        base_url=base_url[0] if base_url and len(base_url) == 1 else base_url,
         options={key: _typed(value) for key, value in pairs(agent_option, "--ak").items()},
         max_turns=max_turns,
         max_trial_cost=max_trial_cost,
@@ -169,6 +169,8 @@ def _from_files(files: list[Path] | None) -> dict[str, Any]:
 
 def _overridden(agent: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     """A job file's agent. `--ak` changes the options that it names, and leaves the others."""
+    if isinstance(flags.get("base_url"), list):
+        raise InputError("Several --base-url go with several -m. For a job file's agents, give only one.")
     return agent | flags | {"options": agent.get("options", {}) | flags.get("options", {})}
 
 

@@ -16,6 +16,7 @@ from runner.cli.output import print_json, warn
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled, InputError
 from runner.common.text import count, printable
+from runner.models.providers.vendors import VENDORS
 
 if TYPE_CHECKING:
     from runner.conversations.suite import Suite
@@ -77,7 +78,8 @@ def test(
     # The user's tools and graders may print too, even while they are imported.
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         suite = load_suite(agent_yaml, flags, script)
-        for warning in suite.warnings:
+        notices = () if script else VENDORS[suite.config.model.provider].notices
+        for warning in (*suite.warnings, *notices):
             warn(warning)
         if output:
             check_output(output, suite.sources)

@@ -23,8 +23,8 @@ from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import Cancelled
 from runner.conversations.agent_sdk_options import SERVER, TOOL_PREFIX, build_options
 from runner.models.failures import ProviderError, Unreachable
+from runner.models.gateway.replies import ANTHROPIC_STOPS
 from runner.models.messages import Reply, ToolCall, ToolResult, read_call
-from runner.models.providers.replies import ANTHROPIC_STOPS
 from runner.records.trial import Stop, Usage
 
 # How long an interrupted turn may take to wind down before its process counts as lost.

@@ -106,7 +106,7 @@ def _chats(suite: Suite) -> Iterator[OpenChat]:
     with ExitStack() as stack:
         if suite.route == "api":
             connection = replace(config.connection(), backoff=BACKOFF, reconnects=2)
-            shared: Provider = stack.enter_context(closing(open_provider(connection)))
+            shared: Provider = stack.enter_context(closing(open_provider(connection, config.model.name)))
             if anthropic and claude.fallback_model:
                 shared = FallbackProvider(shared, config.model_named(claude.fallback_model))
         yield open_chat

@@ -1,23 +1,22 @@
 """All that says what a job runs and how. Flags, a job file and the Python API each make one of these."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from runner.agents.spec import AgentSpec
 from runner.common import limits
 from runner.common.errors import InputError
+from runner.common.text import count
 from runner.environment.settings import Positive, TrialSettings
+from runner.job.credentials import refuse_credentials
 
 Count = Annotated[int, Field(ge=1)]
-SECRET_OPTION = re.compile(
-    r"api[_-]?key|(^|auth.?|access.?|api.?)token$|authorization|secret|password", re.IGNORECASE
-)
 HARBOR_NAMES = {
     "most_tasks": "n_tasks",
     "attempts": "n_attempts",
@@ -63,7 +62,7 @@ def job_settings(values: Mapping[str, Any], source: Path | str | None = None) ->
         faults = dict.fromkeys(_worded(fault["loc"], fault["msg"], source) for fault in error.errors())
         raise InputError("\n".join(faults)) from None
     for agent in settings.agents:
-        _refuse_secrets(agent)
+        refuse_credentials(agent)
     return settings
 
 
@@ -77,26 +76,6 @@ def _worded(place: Sequence[int | str], cause: str, source: Path | str | None) -
 
 def _flag(key: str) -> str:
     return "--ak" if key == "options" else f"--{HARBOR_NAMES.get(key, key).replace('_', '-')}"
-
-
-def _refuse_secrets(agent: AgentSpec) -> None:
-    """An agent's settings are saved with the job, so a key must not be among them."""
-    fix = "It would be saved with the job. Put it in the provider's variable, such as OPENAI_API_KEY."
-    try:
-        url = urlsplit(agent.base_url or "")
-    except ValueError:
-        raise InputError("--base-url is not a URL. Write one such as http://127.0.0.1:8000/v1.") from None
-    if "@" in url.netloc or re.search(r"key|token", url.query, re.IGNORECASE):
-        raise InputError(f"--base-url has a credential in it. {fix}")
-    for name in _keys(agent.options):
-        if SECRET_OPTION.search(name):
-            raise InputError(f"The agent option {name} looks like a credential. {fix}")
-
-
-def _keys(value: object) -> list[str]:
-    if isinstance(value, dict):
-        return [*value, *_keys(list(value.values()))]
-    return [key for inner in value for key in _keys(inner)] if isinstance(value, list) else []
 
 
 def agent_specs(agents: Sequence[object], models: Sequence[str], **options: Any) -> list[dict[str, Any]]:
@@ -115,8 +94,26 @@ def agent_specs(agents: Sequence[object], models: Sequence[str], **options: Any)
         if AgentSpec(**fields).is_script:
             specs.append(fields)
         else:
-            specs += [{**fields, "model": model, **options} for model in dict.fromkeys(models) or [None]]
+            specs += [{**fields, **options, **model} for model in _with_urls(models, options.get("base_url"))]
     return specs
+
+
+def _with_urls(models: Sequence[str], base_url: str | Sequence[str] | None) -> list[dict[str, Any]]:
+    """Each model with its base URL. One URL serves all models, and several go with them in order."""
+    urls = [base_url] if base_url is None or isinstance(base_url, str) else list(base_url)
+    if len(urls) not in (1, len(models)):
+        raise InputError(
+            f"There are {len(urls)} base URLs for {count(len(models), 'model')}. Give one --base-url, "
+            "or one for each -m, in the same order. An empty one means the provider's own address."
+        )
+    found: dict[str | None, str | None] = {}
+    for model, url in zip(models or [None], itertools.cycle(urls)):  # type: ignore[list-item]
+        if found.setdefault(model, url or None) != (url or None):
+            raise InputError(
+                f"-m {model} has two base URLs, and results are told apart by the model's name. "
+                "Serve one of them under another name, or run two jobs."
+            )
+    return [{"model": model, "base_url": url} for model, url in found.items()]
 
 
 def _agent_fields(agent: object) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """How much a model can be sent, from genai-prices' list. Nothing is fetched."""
 
+from runner.models.providers.vendors import price_list_name
+
 
 def context_tokens(model: str) -> int | None:
     """The size of the context of `provider/name`, if it is listed."""
@@ -7,6 +9,8 @@ def context_tokens(model: str) -> int | None:
 
     provider, _, name = model.partition("/")
     try:
-        return genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider).model.context_window
+        return genai_prices.calc_price(
+            genai_prices.Usage(), name, provider_id=price_list_name(provider)
+        ).model.context_window
     except (LookupError, ValueError):
         return None

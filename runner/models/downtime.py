@@ -1,5 +1,6 @@
 """How much of a step was lost to the provider, which decides whose fault a timeout is."""
 
+import math
 import threading
 
 from runner.models.failures import ProviderDown
@@ -21,12 +22,9 @@ class Downtime:
         with self._lock:
             return sum(end - start for start, end in self._spans)
 
-    @property
-    def silence_limit(self) -> float:
-        """How long to wait for a silent provider before asking again."""
-        return (
-            min(LONGEST_SILENCE, max(1.0, self._step_seconds / 3)) if self._step_seconds else LONGEST_SILENCE
-        )
+    def silence_limit(self, share: float) -> float:
+        """How long to wait for a silent provider: this share of the step, up to ten minutes."""
+        return min(LONGEST_SILENCE, max(1.0, (self._step_seconds or math.inf) * share))
 
     def add(self, start: float, end: float, cause: str) -> None:
         """Count a span of `time.monotonic`. Spans that overlap, as parallel requests' do, count once."""

@@ -1,27 +1,20 @@
-"""The ways in which a provider fails, which of them an HTTP error is, and how long to wait after it."""
+"""The ways in which a provider fails, and which of them a server's answer is."""
 
 import json
-import random
 import re
+from typing import Any
 
 from runner.common.errors import AgentError
 
-LONGEST_PAUSE = 120.0
-
-_QUOTA = re.compile(r"insufficient_quota|credit balance|billing_|specified (\w+ )?API usage limits", re.I)
-_CONTEXT = re.compile(
-    r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length"
-    r"|maximum model length|exceeds? (the )?(available |model's )?context|request_too_large",
-    re.I,
-)
+LONGEST_MESSAGE = 1000
 
 
 class ProviderError(AgentError):
-    """The provider gave no reply. The message never holds the key."""
+    """The provider gave no reply. The message quotes the server, and never holds the key."""
 
 
 class ProviderDown(ProviderError):
-    """Rate limits or server errors outlasted the backoff. The trial may be tried again."""
+    """Rate limits, server errors or silence outlasted the backoff. The trial may be tried again."""
 
 
 class Unreachable(ProviderDown):
@@ -44,6 +37,44 @@ class ContentRefused(BadRequest):
     """A content filter blocked the request. The loop turns this into the stop `refusal`."""
 
 
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+# Few servers give these a status or a code of their own, so their words have to be read.
+_FILTERED = _any_of(
+    r"content.?filter(?!_error)|content.?(management.)?policy|ResponsibleAIPolicy",  # Azure, Anthropic
+    r"flagged|moderation|(cyber|bio)_policy|limited access to this content",  # OpenAI, OpenRouter
+    r"PROHIBITED_CONTENT|blocked the request|blocked (by|due to|for) (\w+ ){0,2}(safety|guardrail)",  # Gemini
+    r"Content Exists Risk|data.?inspection.?failed|(inappropriate|sensitive) content",  # DeepSeek, Qwen, Z.ai
+    r"violates (\w+ )?(usage|safety) (guidelines|polic)|considered high risk",  # xAI, Moonshot
+)
+_KEY_OR_QUOTA = _any_of(
+    r"insufficient.(quota|balance|credits)|credit.balance|billing_|exceeded_current_quota",
+    r"spend(ing)?.(limit|cap)|usage.limits?.(reached|exceeded)|specified (\w+ )?API usage limits",
+    r"budget.(has been )?exceeded|credits are depleted|quotaId\W+\w*PerDay|ServiceQuotaExceeded",
+    r"API_KEY_INVALID|invalid_api_key|enable billing",
+)
+_CONTEXT = _any_of(
+    r"context.?(length|window|size|limit).?(has been |is |was )?exceeded|exceed_context_size",
+    r"(exceed(s|ed)?|(longer|larger|greater) than) [\w' ]{0,40}context (length|window|size|limit)",
+    r"exceeds? (the )?(available |model's )?context|context length is only|context (length of only|overflow)",
+    r"maximum (context|model|prompt|input|allowed input) length|max_model_len|max_seq_len",
+    r"(prompt|input)( is |.)too.long|prompt exceeds max|request_too_large|reduce the length of the messages",
+    r"input token count|input tokens exceed|exceeded model token limit|range of input length",
+    r"input length \(\d+ tokens\) exceeds|too many (input|total text) (tokens|bytes)",
+    # vLLM and TGI take the prompt from the limit, and complain about what is left.
+    r"max_tokens must be at least 1, got -\d|`inputs` (tokens \+ `max_new_tokens`|must have less than)",
+)
+# For an error that comes with no status of its own: by a word in its `code` or `type`.
+_STATUS_WORDS = {
+    "authentication": 401, "permission": 403, "not_found": 404, "rate_limit": 429, "slow_down": 429,
+    "invalid": 400, "badrequest": 400, "api_error": 500,
+}  # fmt: skip
+# Chat Completions' `finish_reason`, when the server gave up part way.
+_GAVE_UP = ("error", "abort", "insufficient_system_resource", "network_error")
+
+
 def as_trial_error(error: ProviderError) -> AgentError:
     """The failure as a trial reports it: a rejected request is a plain AgentError that says so."""
     if isinstance(error, KeyRefused | ProviderDown):
@@ -60,25 +91,61 @@ def no_reply_in_time(agent: str) -> ProviderDown:
 
 
 def classify_failure(status: int, body: str, host: str) -> ProviderError:
-    """The failure that an HTTP error stands for. Its message quotes `body`, so mask the key first."""
-    said = f"HTTP {status} from {host}: {' '.join(_message(body).split())[:500]}"
-    if status in (401, 402, 403) or (status < 500 and _QUOTA.search(body)):
+    """The failure that an answer stands for. With a status of 2xx, `body` holds an error that decides.
+
+    The message quotes `body`, so mask the key first.
+    """
+    error = error_in(body)
+    said = f"HTTP {status} from {host}: {' '.join(_message(error, body).split())[:LONGEST_MESSAGE]}"
+    inside = status < 300
+    if inside:
+        # The rest of such a body may be the model's own text, which must not be searched.
+        status, body = status_of(error or {}), json.dumps(error)
+    # Some servers escape quotes and signs in JSON.
+    words = f"{body} {_message(error, '')}"
+    permanent = inside or status < 500
+    if permanent and status not in (401, 402, 404, 429) and _FILTERED.search(words):
+        return ContentRefused(said)
+    if status in (401, 402) or (permanent and _KEY_OR_QUOTA.search(words)):
         return KeyRefused(f"the key was refused or its quota is spent. {said}")
-    if status != 429 and _CONTEXT.search(body):
+    if status != 429 and _CONTEXT.search(words):
         return ContextFull(said)
-    return ProviderDown(said) if status in (408, 409, 429) or status >= 500 else BadRequest(said)
+    if status == 403:
+        return KeyRefused(f"the key was refused or its quota is spent. {said}")
+    return ProviderDown(said) if status in (408, 409, 424, 429, 498) or status >= 500 else BadRequest(said)
 
 
-def _message(body: str) -> str:
+def error_in(body: str) -> dict[str, Any] | None:
+    """The error that a JSON body reports, wherever its server puts one. None if it reports none."""
     try:
-        error = json.loads(body)["error"]
-        return str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, LookupError, TypeError):
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        return None
+    document = _first(document)
+    choice = _first(document.get("choices"))
+    if error := document.get("error") or choice.get("error"):
+        return error if isinstance(error, dict) else {"message": error}
+    if choice.get("finish_reason") in _GAVE_UP:
+        return {"message": f"the server gave up part way, with finish_reason {choice['finish_reason']}"}
+    return document if "error" in (document.get("object"), document.get("type")) else None
+
+
+def status_of(error: dict[str, Any]) -> int:
+    """The HTTP status that an error inside a 200 or a stream stands for. An unknown one counts as passing."""
+    names = [str(error.get(field)).lower() for field in ("code", "status", "status_code", "type")]
+    numbers = (int(name) for name in names if re.fullmatch(r"[45][0-9][0-9]", name))
+    by_word = (status for name in names for word, status in _STATUS_WORDS.items() if word in name)
+    return next(numbers, None) or next(by_word, 503)
+
+
+def _first(value: object) -> dict[str, Any]:
+    """An object, or the first of a list of them."""
+    first = value[0] if isinstance(value, list) and value else value
+    return first if isinstance(first, dict) else {}
+
+
+def _message(error: dict[str, Any] | None, body: str) -> str:
+    if not error or not error.get("message"):
         return body
-
-
-def pause_before_retry(planned: float, retry_after: str) -> float:
-    """What the server's Retry-After header asks for, or else about the planned pause."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
-        return min(float(retry_after), LONGEST_PAUSE)
-    return planned * random.uniform(0.75, 1.25)
+    # OpenRouter's own message is only "Provider returned error".
+    return f"{error['message']} {_first(error.get('metadata')).get('raw') or ''}"

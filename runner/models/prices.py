@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 
 from runner.common.errors import AgentError
+from runner.models.providers.vendors import price_list_name
 from runner.records.trial import Usage
 
 # Dollars for a million tokens: input, output, and optionally cached input.
 Price = Sequence[float]
-# A user's price has no rate for cache writes. Anthropic, which alone reports them, adds a quarter.
+# A user's price has no rate for cache writes. The providers that report them add a quarter.
 CACHE_WRITE_FACTOR = 1.25
 
 
@@ -23,7 +24,9 @@ def listed_cost(provider: str, model: str, usage: Usage) -> float | None:
         cache_write_tokens=usage.cache_write_tokens,
     )
     try:
-        return float(genai_prices.calc_price(counted, model, provider_id=provider).total_price)
+        return float(
+            genai_prices.calc_price(counted, model, provider_id=price_list_name(provider)).total_price
+        )
     except (LookupError, ValueError):
         return None
 

@@ -131,7 +131,7 @@ def test_anthropic_caching_thinking_and_bearer_tokens(talk):
         "thinking": "t",
         "signature": "signed",
     }
-    assert (asked.body["max_tokens"], asked.body["top_k"]) == (12096, 3)
+    assert (asked.body["max_tokens"], asked.body["top_k"]) == (16_384 + 8000, 3)
     assert asked.headers["authorization"] == f"Bearer {KEY}" and "x-api-key" not in asked.headers
 
 

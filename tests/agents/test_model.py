@@ -209,7 +209,7 @@ def test_an_image_without_bash_is_an_error_before_anything_is_spent(attempt):
     assert (trial.score, requests) == (None, []) and "need bash" in trial.error.cause
 
 
-@pytest.mark.parametrize(("options", "most"), [({}, 16_384), ({"max_tokens": 99}, 99)])
+@pytest.mark.parametrize(("options", "most"), [({}, 128_000), ({"max_tokens": 99}, 99)])
 def test_a_reply_has_room_for_a_long_file(attempt, options, most):
     assert attempt(in_order("Done."), options=options)[1][0].body["max_tokens"] == most
 

@@ -25,6 +25,17 @@ def test_bad_seeds(text):
         parse_seeds(text)
 
 
+def test_each_model_may_have_its_own_base_url():
+    def urls(models, base_url):
+        return [one["base_url"] for one in agent_specs([], models, base_url=base_url)]
+
+    assert urls(["p/a", "p/b"], "http://x") == ["http://x", "http://x"]
+    assert urls(["p/a", "p/b", "p/c"], ["http://x", "", "http://y"]) == ["http://x", None, "http://y"]
+    for models in (["p/a"], ["p/a", "p/a"], ["p/a", "p/b", "p/c"]):
+        with pytest.raises(InputError, match="base URLs"):
+            urls(models, ["http://x", "http://y"])
+
+
 def test_scripts_take_no_model():
     specs = agent_specs(["oracle", "codex"], ["p/a", "p/b"])
     assert [(one["name"], one.get("model")) for one in specs] == [

@@ -22,6 +22,13 @@ def need_claude_sdk():
         missing("the `claude` extra is not installed")
 
 
+def need_extra(extra, module):
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        missing(f"the `{extra}` extra is not installed")
+
+
 def need_program(name):
     if not shutil.which(name):
         missing(f"{name} is not installed.")

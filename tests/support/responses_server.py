@@ -18,8 +18,9 @@ class AskedForResponse(Asked):
     def history(self):
         found = []
         for item in self.body["input"]:
-            if item["type"] == "message" and item["role"] in ("user", "assistant"):
-                found.append((item["role"], model_server._text(item["content"])))
+            if "role" in item:
+                if item["role"] in ("user", "assistant"):
+                    found.append((item["role"], model_server._text(item["content"])))
             elif item["type"].endswith("_call_output"):
                 found.append(("result", model_server._text(item["output"])))
             elif item["type"].endswith("_call"):
@@ -58,7 +59,8 @@ class _Handler(model_server._Handler):
 
 def _items(say):
     if say.thinking:
-        yield {"type": "reasoning", "summary": [{"type": "summary_text", "text": say.thinking}]}
+        summary = [{"type": "summary_text", "text": say.thinking}]
+        yield {"type": "reasoning", "summary": summary, "encrypted_content": "sealed"}
     if say.text:
         yield {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": say.text}]}
     for full_name, arguments in say.calls:
@@ -87,6 +89,8 @@ def _stream(say, request):
     status = "incomplete" if say.stop else "completed"
     details = say.stop and {"reason": "max_output_tokens" if say.stop == "length" else "content_filter"}
     ended = {**response, "status": status, "incomplete_details": details, "output": items, "usage": usage}
+    if not request.get("stream"):
+        return Raw(json.dumps(ended))
     events = [
         {"type": "response.created", "response": response},
         *({"type": "response.output_item.done", "output_index": n, "item": i} for n, i in enumerate(items)),

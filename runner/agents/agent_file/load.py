@@ -8,6 +8,7 @@ from typing import Any
 
 from runner.agents.agent_file.environment import read_environment
 from runner.agents.agent_file.schema import (
+    LEAST_THINKING_BUDGET,
     MODEL_ALIASES,
     ClaudeConfig,
     Instructions,
@@ -23,7 +24,8 @@ from runner.agents.tools.user_code import UserCode
 from runner.common.errors import InputError
 from runner.common.masking import secrets_in
 from runner.models.providers import find_connection
-from runner.models.providers.base import Connection
+from runner.models.providers.base import Connection, secrets_in_url
+from runner.models.providers.vendors import VENDORS
 
 SDK_TOOLS = (
     "Read",
@@ -64,7 +66,10 @@ class LoadedAgent:
 
     @property
     def secrets(self) -> list[str]:
-        return [*secrets_in(self.environment), (self.model.api_key or "").strip()]
+        vendor = VENDORS[self.model.provider]
+        keys = [self.model.api_key or "", *(self.environment.get(name, "") for name in vendor.key_variables)]
+        url = self.model.endpoint or self.environment.get(vendor.url_variable, "")
+        return [*secrets_in(self.environment), *(key.strip() for key in keys), *secrets_in_url(url.strip())]
 
     def agent(self, extra_tools: Sequence[Tool] = (), document: Any = None) -> LoopAgent:
         """The agent for the loop. A subagent with no `tools` list gets `extra_tools` too."""
@@ -109,19 +114,15 @@ def model_connection(
 ) -> Connection:
     anthropic = model.provider == "anthropic"
     auth = (model.auth_provider or "api_key") if anthropic else "api_key"
-    variable = (
-        ANTHROPIC_KEYS.get(auth, "ANTHROPIC_API_KEY") if anthropic else f"{model.provider.upper()}_API_KEY"
-    )
-    key = (model.api_key or "").strip()
-    if model.provider != "ollama":
-        key = key or environment.get(variable, "").strip()
-        if not key and not base_url:
-            raise ConfigError(
-                f"{variable} is not set. Set it in the environment, or in .env beside agent.yaml."
-            )
-    # Only the variable that `auth_provider` names may supply the key.
-    urls = {name: value for name, value in environment.items() if name.endswith("_BASE_URL")}
-    found = find_connection(model.provider, urls, base_url=base_url or model.endpoint, key=key)
+    vendor = VENDORS[model.provider]
+    # Only the variable that `auth_provider` names may supply Anthropic's key.
+    names = (ANTHROPIC_KEYS.get(auth, "ANTHROPIC_API_KEY"),) if anthropic else vendor.key_variables
+    given = (model.api_key or "", *(environment.get(name, "") for name in names))
+    key = next((value.strip() for value in given if value.strip()), None)
+    if vendor.needs_key and not key and not base_url:
+        raise ConfigError(f"{names[0]} is not set. Set it in the environment, or in .env beside agent.yaml.")
+    others = {name: value for name, value in environment.items() if name not in vendor.key_variables}
+    found = find_connection(model.provider, others, base_url=base_url or model.endpoint, key=key)
     return replace(found, bearer=auth != "api_key")
 
 
@@ -211,6 +212,9 @@ class AgentFile:
             )
         if model.auth_provider and model.provider != "anthropic":
             warnings.append(f"model.auth_provider is ignored with provider {model.provider}")
+        thinking = claude.extended_thinking
+        if thinking and thinking.enabled and thinking.budget_tokens < LEAST_THINKING_BUDGET:
+            warnings.append(f"claude.extended_thinking.budget_tokens is raised to {LEAST_THINKING_BUDGET}")
         if claude.thinking and claude.effort:
             warnings.append("claude.extended_thinking and claude.effort both steer thinking. Keep one")
         for name, entry in claude.agents.items():

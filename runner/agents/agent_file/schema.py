@@ -9,12 +9,14 @@ from pydantic import AfterValidator, Field, field_validator
 from runner.agents.agent_file.validation import LoadContext, Section
 from runner.agents.tools.functions import FunctionTool, find_tool
 from runner.common.strict import Integer, NonBlank, Number, Problem
+from runner.models.providers.vendors import VENDORS
 
 MODEL_ALIASES = ("sonnet", "opus", "haiku")
+LEAST_THINKING_BUDGET = 1024
 
 
 class ModelConfig(Section):
-    provider: Literal["anthropic", "openai", "ollama"]
+    provider: str
     name: NonBlank
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
     top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
@@ -25,8 +27,8 @@ class ModelConfig(Section):
 
     @classmethod
     def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
-        if data.get("provider") in ("azure_openai", "google"):
-            yield ("provider",), f"'{data['provider']}' is not supported. Use anthropic, openai or ollama"
+        if isinstance(provider := data.get("provider"), str) and provider not in VENDORS:
+            yield ("provider",), f"'{provider}' is not supported. Use one of {', '.join(VENDORS)}"
 
     @property
     def sampling(self) -> dict[str, Any]:
@@ -126,7 +128,7 @@ class ClaudeConfig(Section):
     disallowed_tools: list[NonBlank] = Field(default_factory=list)
     fallback_model: NonBlank | None = None
     max_budget_usd: Annotated[Number, Field(gt=0)] | None = None
-    effort: Literal["low", "medium", "high", "max"] | None = None
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     extended_thinking: Thinking | None = None
     permission_mode: Literal["manual", "acceptEdits", "acceptAll"] = "manual"
     i_understand_this_is_unsafe: bool = Field(False, validate_default=True)
@@ -154,7 +156,8 @@ class ClaudeConfig(Section):
     def thinking(self) -> dict[str, Any] | None:
         """The thinking option, as both the API and the Agent SDK take it."""
         if self.extended_thinking and self.extended_thinking.enabled:
-            return {"type": "enabled", "budget_tokens": self.extended_thinking.budget_tokens}
+            budget = max(self.extended_thinking.budget_tokens, LEAST_THINKING_BUDGET)
+            return {"type": "enabled", "budget_tokens": budget}
         return None
 
 

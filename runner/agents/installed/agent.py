@@ -18,7 +18,7 @@ from runner.bundle.task import Task
 from runner.bundle.templates import resolve_headers
 from runner.common.errors import AgentError, InputError, RunnerError
 from runner.common.logs import Log, last_lines
-from runner.models.failures import ContextFull, as_trial_error, no_reply_in_time
+from runner.models.failures import ContentRefused, ContextFull, as_trial_error, no_reply_in_time
 from runner.models.gateway.ledger import Ledger
 from runner.models.gateway.server import Gateway
 from runner.models.prices import has_price
@@ -97,6 +97,7 @@ class InstalledAgent(Agent):
             price=spec.price,
             max_turns=spec.max_turns,
             max_trial_cost=spec.max_trial_cost,
+            step_seconds=assignment.seconds_left(),
         )
         self._earlier, self._trajectory = ledger, trajectory
         return trajectory.finish_with(lambda: self._step(assignment, setting, ledger), assignment.cancel)
@@ -109,7 +110,7 @@ class InstalledAgent(Agent):
         assignment.cancel.check()
         if Outcome.of(ended).stop != "finished" and not (ledger.error or ledger.limit):
             # It may have given up, or run out of time, during an outage.
-            self._gateway.confirm_outage(ledger, assignment.cancel)
+            self._gateway.confirm_outage(ledger, assignment.cancel, timed_out=ended.timed_out)
         return self._outcome(ledger, ended, last_lines(log_path))
 
     def _setting(self, assignment: Assignment) -> LaunchSettings:
@@ -172,13 +173,16 @@ class InstalledAgent(Agent):
             raise ledger.error
         if ledger.limit:
             return Outcome(ledger.limit, notes=notes)
-        if failure and ledger.first_answered is None and not isinstance(failure.error, ContextFull):
-            raise as_trial_error(failure.error)
         outcome = replace(Outcome.of(ended), notes=notes)
-        if failure and outcome.stop != "finished":
+        refused = failure is not None and isinstance(failure.error, ContentRefused)
+        if failure and ledger.first_answered is None and not refused:
+            raise as_trial_error(failure.error)
+        if failure and (refused or outcome.stop != "finished"):
+            notes.append(f"The provider rejected the last request. {failure}")
+            if refused and (ledger.first_answered is None or not ended.timed_out):
+                return replace(outcome, stop="refusal")
             if isinstance(failure.error, ContextFull) and outcome.stop == "failed":
                 return replace(outcome, stop="context")
-            notes.append(f"The provider rejected the last request. {failure}")
         if ended.timed_out and not ledger.heard:
             raise no_reply_in_time(self._program.name)
         if ledger.first_answered is None and not ended.timed_out:

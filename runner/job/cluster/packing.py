@@ -14,14 +14,11 @@ from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import read_text
-from runner.common.masking import holds
+from runner.common.masking import holds, secrets_in
 from runner.job.cluster.transfer import Files, Spool, SpooledTar
+from runner.models.providers.vendors import VENDORS
 
-PROVIDER_VARIABLES = {
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
-    "openai": ("OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "ollama": ("OLLAMA_BASE_URL",),
-}
+PROVIDER_VARIABLES = {name: vendor.variables for name, vendor in VENDORS.items()}
 PROGRAM_PROVIDERS = {"claude-code": "anthropic", "codex": "openai"}
 ANTHROPIC_FILE_VARIABLES = (
     "CLAUDE_CODE_OAUTH_TOKEN",
@@ -100,22 +97,17 @@ def pack_agent(spec: AgentSpec, spool: Spool, jobs_dir: Path) -> PackedAgent:
         variables = {name: os.environ.get(name) for name in PROVIDER_VARIABLES.get(provider, ())}
         return PackedAgent(spec, fingerprint, variables=variables)
     # A class may call any provider, and may count on a key that only the nodes have.
-    variables = {
-        name: os.environ[name]
-        for names in PROVIDER_VARIABLES.values()
-        for name in names
-        if name in os.environ
-    }
-    keys = [value or "" for name, value in variables.items() if not name.endswith("_URL")]
-    code = _checked(_module_files(spec.name, jobs_dir.resolve()), keys, spec)
-    return PackedAgent(spec, fingerprint, spool.pack(code), "", variables)
+    # AWS's credentials open more than models, so they go only with a model of Bedrock's.
+    wanted = [names for name, names in PROVIDER_VARIABLES.items() if name != "bedrock" or name == provider]
+    found = {name: os.environ[name] for names in wanted for name in names if name in os.environ}
+    code = _checked(_module_files(spec.name, jobs_dir.resolve()), secrets_in(found), spec)
+    return PackedAgent(spec, fingerprint, spool.pack(code), "", {**found})
 
 
 def _file_variables(path: Path) -> tuple[Variables, list[str]]:
     """Those that an agent.yaml needs, and the keys among them. Its `.env` goes this way, never as a file."""
     from runner.agents.agent_file.environment import NAME
     from runner.agents.agent_file.load import load_agent
-    from runner.common.masking import secrets_in
 
     config = load_agent(path)
     names = {

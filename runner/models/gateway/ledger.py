@@ -1,10 +1,13 @@
 """One step's account with the model: what was used, and whether the agent must stop."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from runner.common.errors import AgentError
+from runner.models.downtime import Downtime
+from runner.models.failures import ProviderDown
 from runner.models.gateway.upstream import UpstreamFailure, UpstreamRequest
 from runner.models.gateway.wire_format import ModelInput
 from runner.models.messages import Reply
@@ -33,6 +36,7 @@ class Ledger:
         price: Price | None = None,
         max_turns: int | None = None,
         max_trial_cost: float | None = None,
+        step_seconds: float | None = None,
     ) -> None:
         self.observer, self._spend = observer, spend
         self._model, self._price, self._max_turns = model, price, max_turns
@@ -46,6 +50,9 @@ class Ledger:
         # The latest failure since the last reply, and how many there have been.
         self.failure: UpstreamFailure | None = None
         self.failures = 0
+        self.failed_at = 0.0
+        self.downtime = Downtime(step_seconds)
+        self._answered_at = 0.0
         self.last_stop: Stop = "finished"
         self.notes: list[str] = []
         # `over` is set with either of the other two.
@@ -74,6 +81,7 @@ class Ledger:
         with self._lock:
             self.first_answered = self.first_answered or call
             self.failure, self.failures = None, 0
+            self._answered_at = time.monotonic()
             self.last_stop = self.last_stop if names else reply.stop
         self.observer.answered(names, reply, self.charge(reply), whole=True)
 
@@ -92,8 +100,13 @@ class Ledger:
 
     def failed(self, failure: UpstreamFailure) -> None:
         with self._lock:
-            self.failure = failure
+            self.failure, self.failed_at = failure, time.monotonic()
             self.failures += 1
+
+    def lost_time(self, start: float, end: float, cause: str) -> None:
+        """Count a wait as downtime, but not while the provider was answering the agent's other requests."""
+        if (start := max(start, self._answered_at)) < end:
+            self.downtime.add(start, end, cause)
 
     def note(self, text: str) -> None:
         with self._lock:
@@ -103,3 +116,31 @@ class Ledger:
     def abort(self, error: AgentError) -> None:
         self.error = self.error or error
         self.over.set()
+
+
+class CallTimer:
+    """Tells the ledger how much of one call's time went to failures and silence."""
+
+    def __init__(self, ledger: Ledger, silence: str) -> None:
+        self._ledger, self._silence = ledger, silence
+        self._started = self._progressed = time.monotonic()
+        # The latest of the failures that have come since the call last made progress.
+        self._trouble: str | None = None
+
+    def failed(self, failure: UpstreamFailure) -> None:
+        self._ledger.failed(failure)
+        self._trouble = str(failure)
+
+    def progressed(self) -> None:
+        self._progressed = time.monotonic()
+        if self._trouble:
+            self._ledger.lost_time(self._started, self._progressed, self._trouble)
+            self._trouble = None
+
+    def ended_in(self, failure: UpstreamFailure) -> None:
+        # The ledger has dropped a failure that was found to be the request's own.
+        if isinstance(failure.error, ProviderDown) and self._ledger.failure is not None:
+            self._ledger.lost_time(self._started, time.monotonic(), str(failure))
+
+    def abandoned(self) -> None:
+        self._ledger.lost_time(self._progressed, time.monotonic(), self._trouble or self._silence)

@@ -1,17 +1,15 @@
 """Anthropic's Messages API, as the gateway sees it."""
 
 import itertools
-import json
 import re
 from collections.abc import Sequence
 
+from runner.models.gateway.replies import anthropic_reply
 from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
 from runner.models.messages import Reply
-from runner.models.providers.replies import anthropic_reply
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.
 _LOCAL_TOOL = re.compile(r"custom$|(bash|text_editor|computer|memory)_\d|tool_search_tool_")
-_STATUSES = {"invalid_request_error": 400, "authentication_error": 401, "api_error": 500}
 
 
 def _why_refused(body: Json, web: bool) -> str | None:
@@ -51,7 +49,7 @@ def _new_inputs(body: Json) -> Sequence[ModelInput]:
 class _MessagesReader:
     def __init__(self) -> None:
         self.complete = False
-        self.error: tuple[int, str] | None = None
+        self.error: Json | None = None
         self._message: Json = {}
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
@@ -75,7 +73,7 @@ class _MessagesReader:
             case "message_stop":
                 self.complete = True
             case "error":
-                self.error = _STATUSES.get(event["error"].get("type"), 503), json.dumps(event)
+                self.error = dict(event["error"]) or event
 
     def reply(self) -> Reply:
         blocks = [

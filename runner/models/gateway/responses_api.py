@@ -4,9 +4,9 @@ import itertools
 import json
 from collections.abc import Sequence
 
+from runner.models.gateway.replies import openai_usage
 from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
 from runner.models.messages import Reply, ToolCall, read_call
-from runner.models.providers.replies import openai_usage
 from runner.records.trial import Stop
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.
@@ -66,7 +66,7 @@ def _call(item: Json) -> ToolCall:
 class _ResponsesReader:
     def __init__(self) -> None:
         self.complete = False
-        self.error: tuple[int, str] | None = None
+        self.error: Json | None = None
         self._items: list[Json] = []
         self._response: Json = {}
 
@@ -75,10 +75,7 @@ class _ResponsesReader:
         if event.get("type") == "response.output_item.done":
             self._items.append(event["item"])
         elif event.get("type") in ("error", "response.failed") or response.get("status") == "failed":
-            error = response.get("error") or event.get("error") or event
-            code = str(error.get("code") or error.get("type"))
-            passing = any(word in code for word in ("server", "rate_limit", "slow_down", "timeout"))
-            self.error = 503 if passing or code in ("None", "error") else 400, json.dumps({"error": error})
+            self.error = dict(response.get("error") or event.get("error") or event)
             self._response = response
         elif response is event or event.get("type") in ("response.completed", "response.incomplete"):
             self._items = self._items or response.get("output") or []

@@ -5,18 +5,20 @@ import json
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import h11
-import httpx
+import httpx2
 
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled
+from runner.models.backoff import LONGEST_PAUSE
 from runner.models.failures import KeyRefused, ProviderDown, as_trial_error
-from runner.models.gateway.ledger import Ledger
-from runner.models.gateway.upstream import Upstream, UpstreamFailure, UpstreamRequest
+from runner.models.gateway.ledger import CallTimer, Ledger
+from runner.models.gateway.upstream import Upstream, UpstreamFailure, UpstreamRequest, is_keep_alive
 from runner.models.gateway.wire_format import MALFORMED, WireFormat
 from runner.models.providers import base
 from runner.sandbox.network.http import Peer, hang_up
@@ -25,12 +27,15 @@ LARGEST_REQUEST = 64 << 20
 # Bounds the memory that one sandbox can tie up, and the calls in flight when a budget runs out.
 PARALLEL_CALLS = 16
 CONFIRM_SECONDS = 60
+# The share of a step after which a silent request is given up. No sooner: if the model was only slow,
+# a step that then runs out of time must count as the provider's fault.
+HANG_UP_AFTER = 0.51
 # By prefix. All other headers stay on their own side: some choose an account, and some name it.
 _TO_PROVIDER = (
     "anthropic-version", "anthropic-beta", "openai-beta", "user-agent", "originator", "session-id",
     "thread-id", "x-app", "x-claude-", "x-codex-", "x-openai-", "x-client-request-id",
 )  # fmt: skip
-# It asks the provider to leave things out of the reply, and the usage must not be one of them.
+# By prefix too. They ask the provider to leave things out of the reply, which could be its usage.
 _NOT_TO_PROVIDER = "x-codex-exclude"
 _TO_PROGRAM = (
     b"content-type",
@@ -78,7 +83,8 @@ class Gateway:
     @contextmanager
     def open(self, ledger: Ledger, *, web: bool) -> Iterator[None]:
         """Forward calls while inside the block. On leaving it, the ledger is final."""
-        step = self._step = _OpenStep(ledger, Upstream(self._api, self._connection), web)
+        upstream = Upstream(self._api, self._connection, ledger.downtime.silence_limit(HANG_UP_AFTER))
+        step = self._step = _OpenStep(ledger, upstream, web)
         try:
             yield
         finally:
@@ -152,11 +158,14 @@ class Gateway:
 
     def _infer(self, step: _OpenStep, client: Peer, call: UpstreamRequest, names: Sequence[str]) -> None:
         ledger, reader, counted = step.ledger, self._api.reader(), False
+        timer = CallTimer(ledger, f"{self._connection.host} went silent.")
         try:
-            with closing(step.upstream.send(call, ledger.failed)) as response:
+            with closing(step.upstream.send(call, timer.failed)) as response:
                 ledger.heard = True
                 # A program that hangs up does not stop the reading: the reply is billed all the same.
                 for piece in step.upstream.pieces(response, reader):
+                    if reader.complete or not (reader.error or is_keep_alive(piece)):
+                        timer.progressed()
                     if reader.complete and not counted:
                         # Before the program has it, so that its next request finds the account up to date.
                         ledger.answered(call, names, reader.reply())
@@ -168,10 +177,11 @@ class Gateway:
             if not counted:
                 ledger.return_turn()
                 self._judge(step, failure)
-            if client.state.our_state is h11.SEND_RESPONSE:
-                _answer(client, failure.status, failure.body)
-            elif reader.error:
-                client.send(h11.EndOfMessage())
+                timer.ended_in(failure)
+            _report(client, failure, streamed_error=bool(reader.error))
+        except Cancelled:
+            timer.abandoned()
+            raise
         finally:
             if not counted:
                 ledger.cut_short(names, reader.reply())
@@ -181,18 +191,25 @@ class Gateway:
         ledger = step.ledger
         ledger.failed(failure)
         refused = isinstance(failure.error, KeyRefused)
-        down = isinstance(failure.error, ProviderDown) and ledger.failures > len(self._connection.backoff)
+        lasting = ledger.failures > len(self._connection.backoff) or failure.retry_after > LONGEST_PAUSE
+        down = isinstance(failure.error, ProviderDown) and lasting
         if (refused or down) and self._confirmed(ledger, step.upstream, failure):
             ledger.abort(as_trial_error(failure.error))
 
-    def confirm_outage(self, ledger: Ledger, cancel: Cancel) -> None:
-        """Raise if the failure on which a program stopped was the provider's fault."""
-        if ledger.failure is None or not isinstance(ledger.failure.error, ProviderDown):
-            return
-        failure, upstream = ledger.failure, Upstream(self._api, self._connection, CONFIRM_SECONDS)
-        with closing(upstream), cancel.calling(upstream.close):
-            if self._confirmed(ledger, upstream, failure):
+    def confirm_outage(self, ledger: Ledger, cancel: Cancel, *, timed_out: bool = False) -> None:
+        """For a program that gave up or ran out of time: raise if that was the provider's fault."""
+        failure, stopped = ledger.failure, time.monotonic()
+        if failure and isinstance(failure.error, ProviderDown):
+            upstream = Upstream(self._api, self._connection, CONFIRM_SECONDS)
+            with closing(upstream), cancel.calling(upstream.close):
+                if not self._confirmed(ledger, upstream, failure):
+                    return
+            if not timed_out:
                 raise as_trial_error(failure.error)
+            # The program was pausing before its own next try.
+            ledger.lost_time(ledger.failed_at, stopped, str(failure))
+        if timed_out:
+            ledger.downtime.check()
 
     def _confirmed(self, ledger: Ledger, upstream: Upstream, failure: UpstreamFailure) -> bool:
         """Whether a failure is the provider's fault.
@@ -217,7 +234,9 @@ class Gateway:
 
 
 def _for_provider(headers: Mapping[str, str]) -> dict[str, str]:
-    wanted = [name for name in headers if name.startswith(_TO_PROVIDER) and name != _NOT_TO_PROVIDER]
+    wanted = [
+        name for name in headers if name.startswith(_TO_PROVIDER) and not name.startswith(_NOT_TO_PROVIDER)
+    ]
     return {name: headers[name] for name in wanted}
 
 
@@ -234,7 +253,15 @@ def _answer(client: Peer, status: int, body: str) -> None:
     client.answer(status, body.encode(errors="replace"), [(b"content-type", b"application/json")])
 
 
-def _stream(client: Peer, response: httpx.Response, piece: bytes) -> None:
+def _report(client: Peer, failure: UpstreamFailure, *, streamed_error: bool) -> None:
+    """Tell the program. A reply that broke off is left unfinished, which makes the program ask again."""
+    if client.state.our_state is h11.SEND_RESPONSE:
+        _answer(client, failure.status, failure.body)
+    elif streamed_error:
+        client.send(h11.EndOfMessage())
+
+
+def _stream(client: Peer, response: httpx2.Response, piece: bytes) -> None:
     with suppress(OSError, h11.ProtocolError):
         if client.state.our_state is h11.SEND_RESPONSE:
             headers = [header for header in response.headers.raw if header[0].lower() in _TO_PROGRAM]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import socket
 import ssl
 import threading
@@ -11,14 +12,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
+import httpx2
 
 from runner.common.cancel import Cancel
 from runner.common.masking import Masker
-from runner.models.failures import ProviderDown, ProviderError, classify_failure, pause_before_retry
+from runner.models.backoff import Backoff, retry_after
+from runner.models.failures import ProviderDown, ProviderError, classify_failure, error_in, status_of
 from runner.models.gateway.wire_format import MALFORMED, ReplyReader, WireFormat
-from runner.models.providers.base import LONGEST_REQUEST, Connection
+from runner.models.providers.base import Connection
 from runner.sandbox.network.http import hang_up
+
+_PING = re.compile(rb'^\{\s*"type":\s*"(ping|keepalive)"')
 
 
 @dataclass(frozen=True)
@@ -32,46 +36,47 @@ class UpstreamRequest:
 class UpstreamFailure(Exception):
     """No reply came. `error` says what kind of failure it is; `status` and `body` are for the program."""
 
-    def __init__(self, error: ProviderError, status: int, body: str, retry_after: str = "") -> None:
+    def __init__(self, error: ProviderError, status: int, body: str, retry_after: float = 0.0) -> None:
         super().__init__(str(error))
         self.error, self.status, self.body, self.retry_after = error, status, body, retry_after
 
 
 @functools.cache
 def _tls() -> ssl.SSLContext:
-    """The one TLS context, since loading the certificates takes longer than starting a sandbox."""
-    return httpx.create_ssl_context()
+    """The one TLS context, which is slow to make. Like the SDKs', it trusts the system's store."""
+    return httpx2.create_ssl_context()
 
 
 class Upstream:
     """Sends requests to the provider.
 
     Safe to share among threads. After `close`, calls in progress and new ones raise Cancelled.
+    A request fails once the provider has been silent for `timeout` seconds.
     """
 
-    def __init__(self, api: WireFormat, connection: Connection, timeout: float = LONGEST_REQUEST) -> None:
+    def __init__(self, api: WireFormat, connection: Connection, timeout: float) -> None:
         self._api, self._connection = api, connection
-        self._url = httpx.URL(connection.base_url or "")
-        self._host = self._url.netloc.decode()
+        self._url = httpx2.URL(connection.base_url or "")
+        self._host, self._timeout = connection.host, timeout
         self._masker = Masker(connection.secrets)
-        self._client = httpx.Client(verify=_tls(), timeout=httpx.Timeout(timeout, connect=10))
+        self._client = httpx2.Client(verify=_tls(), timeout=httpx2.Timeout(timeout, connect=10))
         self._closed = Cancel()
         self._lock = threading.Lock()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
-    def send(self, call: UpstreamRequest, failed: Callable[[UpstreamFailure], None]) -> httpx.Response:
+    def send(self, call: UpstreamRequest, failed: Callable[[UpstreamFailure], None]) -> httpx2.Response:
         """The start of a good answer, for the caller to close. `failed` hears of each retry."""
-        for pause in self._connection.backoff:
+        backoff = Backoff(self._connection.backoff, self._connection.reconnects)
+        while True:
             try:
                 return self.send_once(call)
             except UpstreamFailure as failure:
-                if not isinstance(failure.error, ProviderDown):
+                if (pause := backoff.pause_after(failure.error, failure.retry_after)) is None:
                     raise
                 failed(failure)
-                self._closed.sleep(pause_before_retry(pause, failure.retry_after))
-        return self.send_once(call)
+                self._closed.sleep(pause)
 
-    def send_once(self, call: UpstreamRequest) -> httpx.Response:
+    def send_once(self, call: UpstreamRequest) -> httpx2.Response:
         self._closed.check()
         path = self._api.upstream_path(self._url.path.rstrip("/"), call.path)
         request = self._client.build_request(
@@ -86,26 +91,36 @@ class Upstream:
             if response.is_success:
                 return response
             response.read()
-        except (httpx.HTTPError, RuntimeError) as error:  # The second is a closed client's.
+        except httpx2.ReadTimeout:
+            raise self._silent() from None
+        except (httpx2.HTTPError, RuntimeError) as error:  # The second is a closed client's.
             raise self._lost(f"cannot reach the model at {self._host}: {error}") from None
-        raise self._named(response.status_code, response.text, response.headers.get("retry-after", ""))
+        raise self._named(response.status_code, response.text, response.headers)
 
-    def pieces(self, response: httpx.Response, reader: ReplyReader | None) -> Iterator[bytes]:
+    def pieces(self, response: httpx2.Response, reader: ReplyReader | None) -> Iterator[bytes]:
         """The answer as it arrives, with no key in it. `reader` sees each piece first."""
         streamed = "event-stream" in response.headers.get("content-type", "")
         try:
             for piece in _whole_lines(response) if streamed else [response.read()]:
+                if not streamed and (reported := error_in(response.text)):
+                    raise self._named(
+                        status_of(reported), json.dumps({"type": "error", "error": reported}), {}
+                    )
                 if reader:
                     for document in _event_data(piece) if streamed else [piece]:
                         reader.feed(json.loads(document))
                 yield self._masker.data(piece)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             if not (reader and (reader.complete or reader.error)):
+                if isinstance(error, httpx2.ReadTimeout):
+                    raise self._silent() from None
                 raise self._lost(f"the connection to {self._host} was lost during a reply: {error}") from None
         except MALFORMED:
             raise self._lost(f"{self._host} did not send a model's reply. Check the URL.") from None
         if reader and reader.error:
-            raise self._named(*reader.error)
+            raise self._named(
+                status_of(reader.error), json.dumps({"type": "error", "error": reader.error}), {}
+            )
         if reader and not reader.complete:
             raise self._lost(f"{self._host} did not send a whole reply.")
 
@@ -114,7 +129,7 @@ class Upstream:
             self._closed.request("the agent has stopped")
             # This wakes the threads that wait on the provider, and stops it generating.
             hang_up(*self._sockets)
-        with suppress(httpx.HTTPError):
+        with suppress(httpx2.HTTPError):
             self._client.close()
 
     def _notice_socket(self, event: str, details: dict[str, Any]) -> None:
@@ -135,12 +150,17 @@ class Upstream:
         cause = self._masker.text(cause)
         return UpstreamFailure(ProviderDown(cause), 502, json.dumps({"error": {"message": cause}}))
 
-    def _named(self, status: int, body: str, retry_after: str = "") -> UpstreamFailure:
+    def _silent(self) -> UpstreamFailure:
+        return self._lost(f"{self._host} was silent for {self._timeout:.0f} seconds.")
+
+    def _named(self, status: int, body: str, headers: Mapping[str, str]) -> UpstreamFailure:
         body = self._masker.text(body)
-        return UpstreamFailure(classify_failure(status, body, self._host), status, body, retry_after)
+        return UpstreamFailure(
+            classify_failure(status, body, self._host), status, body, retry_after(headers, body)
+        )
 
 
-def _whole_lines(response: httpx.Response) -> Iterator[bytes]:
+def _whole_lines(response: httpx2.Response) -> Iterator[bytes]:
     """Each chunk, cut at its last line's end, so that no event or secret is split between two."""
     held = b""
     for chunk in response.iter_bytes():
@@ -151,6 +171,11 @@ def _whole_lines(response: httpx.Response) -> Iterator[bytes]:
         held += rest
     if held:
         yield held
+
+
+def is_keep_alive(piece: bytes) -> bool:
+    """Whether a piece of a stream only says that the connection is open."""
+    return all(_PING.search(data) for data in _event_data(piece))
 
 
 def _event_data(lines: bytes) -> list[bytes]:

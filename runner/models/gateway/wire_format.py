@@ -29,8 +29,8 @@ class ReplyReader(Protocol):
     """Puts a reply together from a stream's events, or from the one document of an answer with no stream."""
 
     complete: bool
-    # A failure that the stream itself reported, and the HTTP status that it stands for.
-    error: tuple[int, str] | None
+    # The error that the stream itself reported.
+    error: Json | None
 
     def feed(self, event: Json) -> None: ...
 

@@ -1,43 +1,50 @@
-"""Models' APIs behind one interface. A vendor's SDK is imported only when its provider is opened."""
+"""Models' APIs behind one interface, on pydantic-ai. It and a vendor's SDK load when a provider is opened."""
 
+import importlib.util
 import os
-import threading
 from collections.abc import Mapping
-from dataclasses import asdict
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from runner.common.errors import InputError
 from runner.models.providers.base import Connection, Provider
-
-KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "ollama": None}
-DEFAULT_URLS = {
-    "anthropic": "https://api.anthropic.com",
-    "openai": "https://api.openai.com/v1",
-    "ollama": "http://localhost:11434",
-}
-
-
-_lock = threading.Lock()
-_providers: dict[str, Provider] = {}
+from runner.models.providers.vendors import VENDORS, Vendor
 
 
 def find_connection(
     provider: str, environment: Mapping[str, str], *, base_url: str | None = None, key: str | None = None
 ) -> Connection:
     """Fill in from the provider's variables what was not given. With a `base_url`, a key is optional."""
-    if provider not in KEY_VARIABLES:
-        raise InputError(f"{provider!r} is not a provider. Use one of {', '.join(KEY_VARIABLES)}.")
-    variable, url_variable = KEY_VARIABLES[provider], f"{provider.upper()}_BASE_URL"
-    key = (key or "").strip() or environment.get(variable or "", "").strip() or None
-    if variable and not key and not base_url:
-        raise InputError(f"{variable} is not set. Set it in the environment.")
+    if provider not in VENDORS:
+        raise InputError(f"{provider!r} is not a provider. Use one of {', '.join(VENDORS)}.")
+    vendor = VENDORS[provider]
+    _require_sdk(provider, vendor)
+    found = {name: value for name in vendor.variables if (value := environment.get(name, "").strip())}
+    key = (key or "").strip() or next((found[name] for name in vendor.key_variables if name in found), None)
+    if vendor.needs_key and not key and not base_url:
+        raise InputError(f"{vendor.key_variables[0]} is not set. Set it in the environment.")
     if key and not (key.isascii() and key.isprintable() and " " not in key):
         raise InputError(f"The key for {provider} holds a space or an unusual character. Copy it again.")
-    url = (base_url or "").strip() or environment.get(url_variable, "").strip() or DEFAULT_URLS[provider]
-    if not _is_http(url):
-        source = "The base URL" if base_url else url_variable
+    url = (base_url or "").strip() or found.get(vendor.url_variable) or vendor.default_url
+    if vendor.needs_url and not url:
+        raise InputError(f"{vendor.url_variable} is not set. Set it in the environment, or give a base URL.")
+    if url and not _is_http(url):
+        source = "The base URL" if base_url else vendor.url_variable
         raise InputError(f"{source} is not an HTTP address. Write it like http://localhost:8000.")
-    return Connection(provider, url, key)
+    others = {name: found[name] for name in vendor.other_variables if name in found}
+    return Connection(provider, url or None, key, variables=others)
+
+
+def _require_sdk(provider: str, vendor: Vendor) -> None:
+    if vendor.extra is None:
+        return
+    extra, module = vendor.extra
+    with suppress(ModuleNotFoundError):
+        if importlib.util.find_spec(module):
+            return
+    raise InputError(
+        f"The provider {provider} needs an extra. Install it with: pip install 'task-bundle-runner[{extra}]'"
+    )
 
 
 def _is_http(url: str) -> bool:
@@ -49,27 +56,18 @@ def _is_http(url: str) -> bool:
         return False
 
 
-def open_provider(connection: Connection) -> Provider:
-    """Open one for a whole run, share it among threads, and close it."""
-    url = (connection.base_url or DEFAULT_URLS[connection.provider]).rstrip("/")
-    if connection.provider == "anthropic":
-        from runner.models.providers.anthropic_api import AnthropicProvider
+def open_provider(connection: Connection, *models: str) -> Provider:
+    """A provider owns no thread or socket, so one may be opened for each trial and simply dropped.
 
-        return AnthropicProvider(connection, url.removesuffix("/v1"))
-    from runner.models.providers.openai_api import OpenAIProvider
+    `models` are made ready now. The first takes seconds of imports, which no step's time should pay for.
+    """
+    from runner.models.providers.provider import ModelProvider
 
-    return OpenAIProvider(
-        connection, f"{url.removesuffix('/v1')}/v1" if connection.provider == "ollama" else url
-    )
+    return ModelProvider(connection, models)
 
 
 def shared_provider(connection: Connection) -> Provider:
-    """The one provider for this connection. All trials share it, since a client is slow to make."""
-    with _lock:
-        key = repr(asdict(connection))
-        if key not in _providers:
-            _providers[key] = open_provider(connection)
-        return _providers[key]
+    return open_provider(connection)
 
 
 def connect(model: str | None, base_url: str | None) -> tuple[Connection, str]:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
 
 from runner.common.deadline import Deadline
+from runner.common.masking import secrets_in
 from runner.models.downtime import Downtime
 from runner.models.messages import Message, Reply
+from runner.models.providers.vendors import VENDORS
 
 LONGEST_REQUEST = 1800.0
 
@@ -47,18 +49,44 @@ class Connection:
     key: str | None = field(default=None, repr=False)
     # Anthropic only: send the key as a bearer token, as gateways expect.
     bearer: bool = False
-    # Put in the request's body as they are: temperature, max_tokens, logprobs, thinking and so on.
+    # The values of the provider's further variables, such as AWS_REGION.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Fields of the request's body: max_tokens, logprobs, thinking and so on.
     options: Mapping[str, Any] = field(default_factory=dict)
-    # Anthropic only, which requires a limit: the longest reply, unless `options` has max_tokens.
     answer_tokens: int = 4096
-    # Anthropic only; the others cache unasked.
+    # For the providers that cache only when asked.
     prompt_caching: bool = False
-    # The pause before each retry, in seconds. A server's Retry-After replaces it.
+    # The pause before each retry, in seconds. A server's Retry-After can lengthen it.
     backoff: Sequence[float] = (0.5, 1, 2, 4, 8, 16, 30)
     # Give up on a server that cannot be reached after this many retries, if the backoff lasts that long.
     reconnects: int = 7
 
     @property
+    def url(self) -> str:
+        """The address without its query. It is empty if the provider's SDK is to choose."""
+        return (self.base_url or VENDORS[self.provider].default_url).partition("?")[0].rstrip("/")
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(urlsplit(self.base_url or "").query))
+
+    @property
+    def host(self) -> str:
+        """What messages call the server."""
+        return urlsplit(self.url).netloc.rpartition("@")[2] or self.provider
+
+    @property
     def secrets(self) -> list[str]:
-        password = unquote(urlsplit(self.base_url or "").password or "")
-        return [secret for secret in (self.key, password) if secret]
+        found = (self.key, *secrets_in_url(self.base_url or ""), *secrets_in(self.variables))
+        return [secret for secret in found if secret]
+
+
+def secrets_in_url(url: str) -> list[str]:
+    """An address's password and the values in its query, where a key may go by any name."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return [url]
+    fields = [field.split("=", 1) for field in parts.query.split("&") if not field.startswith("api-version=")]
+    spellings = [read(field[-1]) for field in fields for read in (unquote, unquote_plus, str)]
+    return [secret for secret in dict.fromkeys([unquote(parts.password or ""), *spellings]) if secret]

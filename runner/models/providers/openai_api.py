@@ -1,96 +1,98 @@
-"""OpenAI's Chat Completions API, which Ollama, vLLM, llama.cpp and most gateways also speak."""
+"""The providers that speak OpenAI's Responses or Chat Completions API."""
 
-import json
-import uuid
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
+from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.providers.azure import AzureProvider
+from pydantic_ai.providers.deepseek import DeepSeekProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.providers.openrouter import OpenRouterProvider
 
-from runner.models.messages import Message, Reply, ToolCall, ToolResult, UserMessage, read_call
-from runner.models.providers.base import Connection, Request
-from runner.models.providers.http import NO_KEY, HttpProvider
-from runner.models.providers.replies import openai_usage
-from runner.records.trial import Stop
+from runner.models.providers.base import Connection
+from runner.models.providers.client import COMMON_SETTINGS, ModelClient, settings_from
+from runner.models.providers.compatible import (
+    CompatibleChatModel,
+    CompatibleOpenRouterModel,
+    CompatibleResponsesModel,
+    QuickCompletions,
+)
+from runner.models.providers.transport import NO_KEY, http_client
 
-_STOPS: dict[str, Stop] = {"length": "token_limit", "content_filter": "refusal"}
-# Servers that send these beside a reply expect to see them again.
-_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
-
-
-class OpenAIProvider(HttpProvider):
-    path = "/chat/completions"
-
-    def __init__(self, connection: Connection, url: str) -> None:
-        super().__init__(
-            connection, openai, openai.AsyncOpenAI, base_url=url, api_key=connection.key or NO_KEY
-        )
-
-    def write(self, request: Request) -> dict[str, Any]:
-        system = [{"role": "system", "content": request.instructions}] if request.instructions.strip() else []
-        messages = [*system, *map(_message, request.messages)]
-        body = {**self.connection.options, "model": request.model, "messages": messages}
-        # OpenAI's reasoning models refuse the old name, and Ollama knows no other.
-        if self.connection.provider == "openai" and "max_tokens" in body:
-            body["max_completion_tokens"] = body.pop("max_tokens")
-        if request.tools:
-            functions = (
-                {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
-                for tool in request.tools
-            )
-            body["tools"] = [{"type": "function", "function": function} for function in functions]
-        return body
-
-    def read(self, body: Any, request: Request) -> Reply:
-        choice = body["choices"][0]
-        message, finish = choice["message"], choice.get("finish_reason")
-        if finish in ("error", "abort"):
-            raise ValueError(f"the server gave up part way, with finish_reason {finish}")
-        tokens = (choice.get("logprobs") or {}).get("content") or []
-        # vLLM lists the ids; llama.cpp puts each beside its log-probability.
-        ids = choice.get("token_ids") or [token["id"] for token in tokens if "id" in token]
-        logprobs = [token.get("logprob") for token in tokens]
-        return Reply(
-            text=_text(message.get("content")) or _text(message.get("refusal")),
-            calls=tuple(map(_call, message.get("tool_calls") or ())),
-            stop="refusal" if message.get("refusal") else _STOPS.get(finish, "finished"),
-            usage=openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
-            model=body.get("model") or request.model,
-            reasoning=_text(message.get("reasoning_content") or message.get("reasoning")),
-            prompt_token_ids=tuple(body.get("prompt_token_ids") or choice.get("prompt_token_ids") or ())
-            or None,
-            token_ids=tuple(ids) or None,
-            logprobs=tuple(logprobs) if logprobs and None not in logprobs else None,
-            original={key: message[key] for key in _REASONING_KEYS if message.get(key)},
-        )
+# Chat Completions' options that Responses spells otherwise or lacks.
+_RESPONSES_SETTINGS = COMMON_SETTINGS | {
+    "max_completion_tokens": "max_tokens",
+    "reasoning_effort": "openai_reasoning_effort",
+    "verbosity": "openai_text_verbosity",
+    "logprobs": "openai_logprobs",
+    "top_logprobs": "openai_top_logprobs",
+    "store": "openai_store",
+}
+# `CompatibleChatModel` returns reasoning itself. No text holds these tags, so <think> stays as written.
+_VERBATIM = OpenAIModelProfile(openai_chat_send_back_thinking_parts=False, thinking_tags=("\0<", "\0>"))
 
 
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(part.get("text", "") for part in content)
-    return "" if content is None else str(content)
+def open_openai(connection: Connection, name: str) -> ModelClient:
+    """Responses at OpenAI itself, and Chat Completions at any other address."""
+    if f".{urlsplit(connection.url).hostname}".endswith(".api.openai.com"):
+        return open_responses(connection, name)
+    return _any_server(connection, name, connection.url, {"max_tokens": "max_tokens"})
 
 
-def _call(call: Any) -> ToolCall:
-    function = call.get("function") or {}
-    call_id = call.get("id") or f"call_{uuid.uuid4().hex[:12]}"
-    return read_call(str(call_id), str(function.get("name") or "unnamed"), function.get("arguments"))
+def open_local(connection: Connection, name: str) -> ModelClient:
+    """vLLM or Ollama. The latter knows `max_tokens` by that name alone, so it is sent as it is."""
+    return _any_server(connection, name, f"{connection.url.removesuffix('/v1')}/v1", {})
 
 
-def _message(message: Message) -> dict[str, Any]:
-    if isinstance(message, UserMessage):
-        return {"role": "user", "content": message.text}
-    if isinstance(message, ToolResult):
-        return {"role": "tool", "tool_call_id": message.call.id, "content": message.text}
-    written = {"role": "assistant", "content": message.text, **(message.original or {})}
-    if message.calls:
-        written["content"] = message.text or None
-        # Malformed arguments go back as `{}`: many servers parse the history and would refuse them.
-        written["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
-            }
-            for call in message.calls
-        ]
-    return written
+def open_responses(connection: Connection, name: str) -> ModelClient:
+    return _responses(connection, name, OpenAIProvider(openai_client=_client(connection, connection.url)))
+
+
+def open_azure(connection: Connection, name: str) -> ModelClient:
+    """Azure's v1 API. Not every model there has Responses, so only those that need it get it."""
+    url = connection.url
+    url = url if url.endswith("/v1") else f"{url.removesuffix('/openai')}/openai/v1"
+    if (OpenAIProvider.model_profile(name) or {}).get("openai_chat_function_tools_require_reasoning_off"):
+        return _responses(connection, name, AzureProvider(openai_client=_client(connection, url)))  # type: ignore[call-overload]
+    return _any_server(connection, name, url, {"max_tokens": "max_tokens"})
+
+
+def open_deepseek(connection: Connection, name: str) -> ModelClient:
+    provider = DeepSeekProvider(openai_client=_client(connection, connection.url))
+    model = CompatibleChatModel(name, provider=provider, profile=_VERBATIM)
+    return ModelClient(model, {"extra_body": dict(connection.options)})
+
+
+def open_openrouter(connection: Connection, name: str) -> ModelClient:
+    # The library refuses a name with no vendor in it. That is for the server to say.
+    if "/" not in name:
+        return _any_server(connection, name, connection.url, {})
+    provider = OpenRouterProvider(openai_client=_client(connection, connection.url))
+    model = CompatibleOpenRouterModel(name, provider=provider, profile=_VERBATIM)
+    return ModelClient(model, {"extra_body": dict(connection.options), "cache": connection.prompt_caching})
+
+
+def _any_server(connection: Connection, name: str, url: str, settings: dict[str, str]) -> ModelClient:
+    """Chat Completions with nothing assumed from the model's name, which such a server chooses freely."""
+    provider = OpenAIProvider(openai_client=_client(connection, url))
+    model = CompatibleChatModel(name, provider=provider, profile=lambda _: _VERBATIM)
+    return ModelClient(model, settings_from(connection.options, settings, "extra_body"))
+
+
+def _responses(connection: Connection, name: str, provider: Any) -> ModelClient:
+    settings = settings_from(connection.options, _RESPONSES_SETTINGS, "extra_body")
+    # Responses would otherwise keep every conversation in the user's account.
+    return ModelClient(CompatibleResponsesModel(name, provider=provider), {"openai_store": False} | settings)
+
+
+def _client(connection: Connection, url: str) -> openai.AsyncOpenAI:
+    client = openai.AsyncOpenAI(
+        base_url=url,
+        api_key=connection.key or NO_KEY,
+        default_query=connection.query,
+        max_retries=0,
+        http_client=http_client(openai.DefaultAsyncHttpxClient),
+    )
+    client.chat.completions = QuickCompletions(client)  # type: ignore[misc]
+    return client

@@ -3,8 +3,7 @@ description: Answers follow-up questions about one page of a company's annual re
 
 model:
   provider: anthropic
-  name: claude-sonnet-4-6
-  temperature: 0
+  name: claude-sonnet-5-5
   auth_provider: api_key
 
 instructions:

@@ -286,8 +286,9 @@ def test_a_step_is_a_new_conversation_unless_it_is_resumed(run, vendor, resume):
         (CODEX, ["--max-trial-cost", 1, "--price", "1000000,0"], "Done.", "budget"),
         (CLAUDE, [], Fail(400, "prompt is too long"), "context"),
         (CODEX, [], Fail(400, "too long", "context_length_exceeded"), "context"),
+        (CODEX, [], Fail(400, "filtered", "content_filter"), "refusal"),
     ],
-    ids=["turns", "budget", "context-claude-code", "context-codex"],
+    ids=["turns", "budget", "context-claude-code", "context-codex", "filter"],
 )
 def test_running_out_is_graded_and_says_so(run, vendor, options, last, stop):
     ran = run(vendor, in_order(vendor.shell(SOLVE), last), *options)
@@ -315,7 +316,8 @@ def test_an_agent_that_kills_its_own_program_is_graded(run):
 
 def test_an_outage_is_an_error_and_not_a_zero(run, backend):
     vendor = CLAUDE if backend.name == "docker" else CODEX
-    ran = run(vendor, in_order(vendor.shell("true"), Fail(529, "overloaded")), "-r", 0, backend=backend)
+    outage = Fail(529, "overloaded", retry_after="3600")
+    ran = run(vendor, in_order(vendor.shell("true"), outage), "-r", 0, backend=backend)
     error = ran.result["error"]
     assert (ran.result["score"], error["kind"], error["retryable"]) == (None, "ProviderDown", True)
     assert ran.trajectory()["extra"] == {"stop_reason": "error"}
@@ -329,10 +331,11 @@ def test_a_refused_key_stops_the_job(run):
     assert KEY not in ran.output
 
 
-def test_an_unknown_model_is_an_error(run):
-    error = run(CLAUDE, in_order(Fail(400, "no such model"))).result["error"]
+@pytest.mark.parametrize("said", ["no such model", "prompt is too long"])
+def test_a_rejected_first_request_is_an_error(run, said):
+    error = run(CLAUDE, in_order(Fail(400, said))).result["error"]
     assert (error["kind"], error["retryable"]) == ("AgentError", False)
-    assert "no such model" in error["cause"]
+    assert said in error["cause"]
 
 
 @both

@@ -1,5 +1,6 @@
 """The gateway alone, with a plain HTTP client in the place of the program."""
 
+import itertools
 import json
 import threading
 from contextlib import ExitStack, contextmanager
@@ -12,7 +13,7 @@ from runner.agents.installed.transcript import Transcript
 from runner.agents.trajectory import TrajectoryWriter
 from runner.common.cancel import Cancel
 from runner.common.errors import AgentError
-from runner.models.failures import KeyRefused, ProviderDown
+from runner.models.failures import ContentRefused, ContextFull, KeyRefused, ProviderDown
 from runner.models.gateway.ledger import Ledger
 from runner.models.gateway.server import Gateway
 from runner.models.providers.base import Connection
@@ -248,3 +249,64 @@ def test_closing_hangs_up_on_a_provider_that_is_still_thinking(program):
         waiting.join()
         assert b.server.hung_up.wait(60)
     assert (b.ledger.error, b.ledger.failure) == (None, None)
+
+
+@both
+def test_a_silent_provider_is_asked_again(program, monkeypatch):
+    monkeypatch.setattr("runner.models.downtime.LONGEST_SILENCE", 0.3)
+    with harness(program, in_order(Hang(), "ok")) as b:
+        assert b.ask().status_code == 200
+    assert b.ledger.downtime.seconds >= 0.3
+
+
+@pytest.mark.parametrize("event", ["ping", "message_delta"])
+def test_a_timeout_is_the_providers_if_its_stream_only_pinged(event):
+    over = threading.Event()
+
+    class Endless(Handler):
+        def do_POST(self):
+            self.read_body()
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            while not over.wait(0.02):
+                self.wfile.write(f"data: {json.dumps({'type': event, 'delta': {}})}\n\n".encode())
+
+    with ExitStack() as stack:
+        b = Harness(stack, CLAUDE_CODE, stack.enter_context(serving(Endless)).url, web=False, step_seconds=1)
+        stack.callback(over.set)
+        with b.client.stream("POST", "/v1/messages", json=b.body()) as response:
+            lines = response.iter_lines()
+            assert len(list(itertools.islice(lines, 70))) == 70
+            b.running.close()
+    with pytest.raises(ProviderDown, match="went silent") if event == "ping" else ExitStack():
+        b.gateway.confirm_outage(b.ledger, Cancel(), timed_out=True)
+
+
+def test_a_timeout_after_a_brief_outage_is_the_agents():
+    with harness(
+        CLAUDE_CODE, in_order("ok", Fail(529), Fail(529), Fail(529), Fail(529)), step_seconds=900
+    ) as b:
+        b.ask(), b.ask()
+    assert b.ledger.downtime.seconds > 0
+    b.gateway.confirm_outage(b.ledger, Cancel(), timed_out=True)
+
+
+@both
+@pytest.mark.parametrize(
+    ("failure", "kind"),
+    [
+        (Raw('{"error": {"message": "prompt is too long", "code": 400}}'), ContextFull),
+        (Fail(403, "Your input was flagged"), ContentRefused),
+    ],
+    ids=["in-200", "filter"],
+)
+def test_a_full_context_or_a_filter_does_not_end_the_trial(program, failure, kind):
+    with harness(program, in_order("ok", failure)) as b:
+        b.ask()
+        assert b.ask().is_client_error
+    assert (type(b.ledger.failure.error), b.ledger.error) == (kind, None)
+
+
+def test_no_header_may_ask_for_less_of_the_reply():
+    with harness(CODEX, in_order("ok")) as b:
+        b.ask(headers={"x-codex-exclude-stream-fields": "usage", "x-codex-window-id": "1"})
+    assert [name for name in b.server.requests[0].headers if "codex" in name] == ["x-codex-window-id"]

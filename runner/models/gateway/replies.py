@@ -1,4 +1,4 @@
-"""Reading the vendors' replies, for the providers and for the gateway, which must not load their SDKs."""
+"""Reading the vendors' replies as they pass through the gateway, which must not load their SDKs."""
 
 from collections.abc import Mapping
 from typing import Any

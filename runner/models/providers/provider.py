@@ -1,0 +1,175 @@
+"""Getting a reply through pydantic-ai: sending, naming the failure, and trying again."""
+
+import asyncio
+import json
+import pkgutil
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+import httpx2
+from pydantic_ai import exceptions
+from pydantic_ai.direct import model_request
+from pydantic_ai.settings import ModelSettings
+
+from runner.common.cancel import Cancel
+from runner.common.deadline import Deadline, OutOfTime
+from runner.common.errors import Cancelled
+from runner.common.masking import Masker
+from runner.models.backoff import Backoff, retry_after
+from runner.models.failures import (
+    BadRequest,
+    ContentRefused,
+    KeyRefused,
+    ProviderDown,
+    ProviderError,
+    Unreachable,
+    classify_failure,
+    error_in,
+)
+from runner.models.messages import Reply
+from runner.models.providers.base import Connection, Request
+from runner.models.providers.client import ModelClient
+from runner.models.providers.history import read_reply, write_history, write_tools
+from runner.models.providers.transport import recording_answers, submit
+from runner.models.providers.vendors import VENDORS
+
+# The share of a step after which a request with no answer is sent a second time.
+RESEND_AFTER = 1 / 3
+
+
+class _Failure(NamedTuple):
+    error: ProviderError
+    retry_after: float = 0.0
+
+
+@dataclass
+class _Call:
+    """One call of `complete`, over all of its tries."""
+
+    client: ModelClient
+    request: Request
+    # Why it has no reply yet.
+    trouble: str
+    started: float = field(default_factory=time.monotonic)
+
+    def lost_time_until(self, moment: float) -> None:
+        self.request.downtime.add(self.started, moment, self.trouble)
+
+
+class ModelProvider:
+    """The `Provider` for every vendor in the table."""
+
+    def __init__(self, connection: Connection, models: Sequence[str]) -> None:
+        self._connection, self._host = connection, connection.host
+        self._open: Callable[[Connection, str], ModelClient] = pkgutil.resolve_name(
+            f"{__package__}.{VENDORS[connection.provider].opener}"
+        )
+        self._clients = {name: self._open(connection, name) for name in models}
+        self._masked = Masker(connection.secrets).text
+        self._closed = Cancel()
+
+    def complete(self, request: Request, deadline: Deadline) -> Reply:
+        deadline.check()
+        if request.model not in self._clients:
+            self._clients[request.model] = self._open(self._connection, request.model)
+        call = _Call(self._clients[request.model], request, f"{self._host} did not answer.")
+        future = submit(self._with_retries(call))
+        try:
+            with self._closed.calling(future.cancel):
+                return deadline.wait(future)
+        except CancelledError:
+            raise Cancelled("The connection to the model was closed.") from None
+        except (OutOfTime, ProviderDown):
+            call.lost_time_until(time.monotonic())
+            raise
+
+    def close(self) -> None:
+        self._closed.request("the provider was closed")
+
+    async def _with_retries(self, call: _Call) -> Reply:
+        backoff = Backoff(self._connection.backoff, self._connection.reconnects)
+        while isinstance(result := await self._with_resend(call), _Failure):
+            call.trouble = str(result.error)
+            if (pause := backoff.pause_after(*result)) is None:
+                raise result.error
+            await asyncio.sleep(pause)
+            call.lost_time_until(time.monotonic())
+        return result
+
+    async def _with_resend(self, call: _Call) -> Reply | _Failure:
+        """Send again after a long silence. The first request stays open, since the model may only be slow."""
+        first = asyncio.create_task(self._send(call))
+        tries = [first]
+        try:
+            await asyncio.wait(tries, timeout=call.request.downtime.silence_limit(RESEND_AFTER))
+            if first.done():
+                return first.result()
+            resent = time.monotonic()
+            tries.append(asyncio.create_task(self._send(call)))
+            for next_to_end in asyncio.as_completed(tries):
+                if isinstance(result := await next_to_end, Reply):
+                    break
+            if not first.done():
+                call.lost_time_until(resent)
+            return result
+        finally:
+            for one in tries:
+                one.cancel()
+
+    async def _send(self, call: _Call) -> Reply | _Failure:
+        client, request = call.client, call.request
+        with recording_answers() as answers:
+            try:
+                response = await model_request(
+                    client.model,
+                    write_history(request),
+                    model_settings=cast(ModelSettings, client.settings),
+                    model_request_parameters=write_tools(request),
+                    instrument=False,
+                )
+                return self._reported(answers) or read_reply(response, request.model)
+            # An SDK that is given a body of the wrong shape may raise anything.
+            except Exception as error:
+                return self._reported(answers) or self._raised(error, answers)
+
+    def _reported(self, answers: list[httpx2.Response]) -> _Failure | None:
+        """The failure that the server's last answer reports, by its status or inside a 200."""
+        if not answers or (answers[-1].is_success and error_in(answers[-1].text) is None):
+            return None
+        status, body = answers[-1].status_code, self._masked(answers[-1].text)
+        return _Failure(classify_failure(status, body, self._host), retry_after(answers[-1].headers, body))
+
+    def _raised(self, error: Exception, answers: list[httpx2.Response]) -> _Failure:
+        """The failure that an exception stands for, when no HTTP answer reports one."""
+        said = self._masked(str(error))
+        if isinstance(error, exceptions.ContentFilterError):
+            return _Failure(ContentRefused(f"{self._host}: {said}"))
+        if answers:
+            start = " ".join(self._masked(answers[-1].text)[:300].split()) or "nothing"
+            cause = (
+                f"{self._host} did not send a model's reply ({said[:200]}). Check the URL. It sent: {start}"
+            )
+            return _Failure(ProviderDown(cause))
+        # Bedrock's SDK has an HTTP client of its own, whose answers are not recorded.
+        if isinstance(error, exceptions.ModelHTTPError):
+            fields = error.body.get("Error", {}) if isinstance(error.body, dict) else {}
+            body = json.dumps(
+                {"error": {"code": fields.get("Code"), "message": fields.get("Message") or said}}
+            )
+            failure = classify_failure(error.status_code, self._masked(body), self._host)
+            return _Failure(failure, error.retry_after or 0.0)
+        if isinstance(error, exceptions.ModelAuthenticationError):
+            return _Failure(KeyRefused(f"there is no usable key for {self._host}: {said}"))
+        if isinstance(error, exceptions.ModelConnectionError | httpx2.TransportError | OSError):
+            return _Failure(
+                Unreachable(f"cannot reach the model at {self._host}: {self._masked(_root(error))}")
+            )
+        return _Failure(BadRequest(f"The request to {self._host} could not be made: {said}"))
+
+
+def _root(error: BaseException) -> str:
+    """The deepest cause that says anything. The SDKs' own message is only "Connection error"."""
+    return (_root(error.__cause__) if error.__cause__ else "") or str(error)
