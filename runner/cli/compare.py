@@ -46,8 +46,8 @@ def compare(
     # Trials are many small objects that all stay in use, so collecting only takes time.
     gc.disable()
     from runner.report import comparison
+    from runner.report.lean import load_lean
     from runner.report.markdown import comparison_markdown
-    from runner.report.merge import load_lean
 
     if as_json and as_markdown:
         raise InputError("--json and --markdown are two formats. Choose one.")

@@ -74,7 +74,8 @@ def report(
     # Trials are many small objects that all stay in use. Collecting them is a third of the time.
     gc.disable()
     from runner.report.categories import by_category
-    from runner.report.merge import load_lean, merge
+    from runner.report.lean import load_lean
+    from runner.report.merge import merge
     from runner.report.model import build_report
 
     forms = {"markdown": as_markdown, "csv": as_csv, "json": as_json, "junit": as_junit, "html": as_html}

@@ -81,7 +81,10 @@ class Job:
     @cached_property
     def _contents(self) -> tuple[list[TrialResult], list[str]]:
         problems: list[str] = []
-        return sorted(read_trials(self.dir, self.plan, problems), key=self._order), problems
+        return sorted(self._read(problems), key=self._order), problems
+
+    def _read(self, problems: list[str]) -> Iterator[TrialResult]:
+        return read_trials(self.dir, self.plan, problems)
 
     def _order(self, trial: TrialResult) -> tuple[str, int, int, int]:
         agent = self.plan.agents.index(trial.agent) if self.plan else 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.common.text import count, listed
-from runner.records.job import Job, load_job, slot_of
+from runner.records.job import Job, slot_of
 from runner.records.plan import NO_PART_OF_A_RESULT, Plan, Slot
 from runner.records.trial import TrialResult
 
@@ -34,10 +34,6 @@ class Merged:
         present = {trial.agent for trial in trials} | {slot.agent for slot in missing}
         agents = [agent for agent in self.agents if agent in present]
         return replace(self, trials=trials, missing=missing, agents=agents)
-
-
-def load_lean(path: Path) -> Job:
-    return load_job(path)
 
 
 def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
