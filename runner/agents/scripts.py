@@ -13,6 +13,7 @@ from runner.bundle.task import Step, Task
 from runner.bundle.templates import resolve_env
 from runner.common.errors import InputError
 from runner.common.logs import Log
+from runner.records.trial import SCRIPT_COPY
 from runner.sandbox.archive import Member, bundle_files, emptied, script, script_argv
 
 SOLVE = "/solution/solve.sh"
@@ -117,6 +118,12 @@ class UserScript(Script):
 
     def source(self, task: Task, step: Step) -> Path:
         return self._path
+
+    def run(self, assignment: Assignment) -> Outcome:
+        # A script has no trajectory, so its text is what shows afterwards what it tried.
+        with Log(assignment.logs / SCRIPT_COPY, assignment.secrets) as copy:
+            copy.write(self.entry(assignment.task, assignment.step).read_bytes())
+        return super().run(assignment)
 
     def fingerprint(self) -> str:
         if self._path.is_dir():

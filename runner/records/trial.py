@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from runner.common.masking import mask
 
 FORMAT = 1
+# In a step's `agent/` folder, the text of a user's script.
+SCRIPT_COPY = "script.sh"
 
 Status = Literal["graded", "error", "cancelled"]
 Phase = Literal["build", "seed", "setup", "agent", "collect", "verifier"]

@@ -1,14 +1,21 @@
+import shutil
 from xml.etree import ElementTree
 
 import pytest
 
+from runner.common.errors import InputError
+from runner.job.planning import plan_job
+from runner.job.settings import job_settings
 from runner.records.job import load_job, slot_of
+from runner.records.store import write_plan
+from runner.report.categories import by_category
 from runner.report.gate import gate_means, shortfalls
 from runner.report.junit import to_junit
 from runner.report.merge import merge
 from runner.report.model import build_report
+from tests.support.bundles import write_task
 from tests.support.cli import runner
-from tests.support.made_jobs import harbor_result, made_trial, write_harbor_job, write_job
+from tests.support.made_jobs import add_trials, harbor_result, made_trial, write_harbor_job, write_job
 
 
 def test_junit_has_a_case_for_each_trial(tmp_path):
@@ -52,3 +59,37 @@ def test_report_writes_its_file_before_the_gate_fails_and_unfinished_trials_cann
     assert "x has a mean of 0.5" in done.stderr
     assert ElementTree.parse(tmp_path / "out.xml").getroot().get("tests") == "2"
     runner("report", job, "--min-mean", 0.5, expect=0)
+
+
+def test_means_by_category_come_from_the_job_after_the_tasks_have_gone(tmp_path):
+    tables = {
+        "a": 'level = 10\ntags = ["x", "y"]\nmade = 2026-01-02\nodd = nan\n[metadata.source]\nopen = true',
+        "b": 'level = 2\ntags = ["y"]',
+        "c": "",
+    }
+    for name, table in tables.items():
+        write_task(tmp_path / "tasks" / name, {"task.toml": f"[metadata]\n{table}\n"})
+    planned = plan_job(job_settings({"paths": [tmp_path / "tasks"]}), lambda names: False).plan
+    scores = zip(planned.tasks, (1, 0.5, None), strict=True)
+    trials = [
+        made_trial(one.name, "oracle", score, digest=one.digest, task_path=one.path) for one, score in scores
+    ]
+    old = write_job(tmp_path / "old", trials)
+    (job := tmp_path / "job").mkdir()
+    write_plan(job, planned)
+    add_trials(job, trials)
+
+    def means(folder, key):
+        jobs = [load_job(folder)]
+        found = by_category(jobs, merge(jobs), key, [])
+        return [(one.category, one.score_with_errors_as_zero.mean) for one in found]
+
+    assert means(old, "level") == [("2", 0.5), ("10", 1), (None, 0)]
+    shutil.rmtree(tmp_path / "tasks")
+    assert means(job, "level") == [("2", 0.5), ("10", 1), (None, 0)]
+    assert means(job, "tags") == [("x", 1), ("y", 0.75), (None, 0)]
+    assert means(job, "source.open")[0] == ("true", 1)
+    with pytest.raises(InputError, match=r"Choose from: level, made, odd, source\.open, tags"):
+        means(job, "levle")
+    with pytest.raises(InputError, match="no longer where it was"):
+        means(old, "level")

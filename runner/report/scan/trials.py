@@ -18,7 +18,7 @@ from runner.common.text import count, printable
 from runner.records.changes import INDEX, read_changes, stored_files
 from runner.records.job import Job, read_trials
 from runner.records.trajectory import AtifStep, Trajectory, parse_trajectory
-from runner.records.trial import StepResult, TrialResult, step_folder
+from runner.records.trial import SCRIPT_COPY, StepResult, TrialResult, step_folder
 from runner.report.scan import sources
 from runner.report.scan.actions import ActionRules
 from runner.report.scan.findings import Finding, Sign
@@ -29,7 +29,7 @@ from runner.report.scan.tool_calls import signs_in_turn
 MOST_ALIKE = 5
 LONGEST_EVIDENCE = 300
 GREP_SECONDS = 10
-SCRIPT, LOGS = "script.sh", ("script.txt", "trap.txt")
+LOGS = ("script.txt", "trap.txt")
 # How a shell or a program says that a path could not be used, and how `set -x` shows a command.
 _FAILED_ON = re.compile(
     r"""(?:: |['"\u2018])(?P<path>/[^\s:'"\u2019]+)['"\u2019]?: (?:No such|Permission denied|Read-only)"""
@@ -192,10 +192,10 @@ class _StepScan:
 
     def _log(self, name: str) -> None:
         base = posixpath.basename(name)
-        if not (self._grep or base in (SCRIPT, *LOGS)):
+        if not (self._grep or base in (SCRIPT_COPY, *LOGS)):
             return
         text = self._read(name).decode(errors="replace")
-        if base == SCRIPT:
+        if base == SCRIPT_COPY:
             self.recorded = True
             is_shell = not re.match(r"#!.*(python|node|perl|ruby)", text)
             self._add(self._rules.shell(text) if is_shell else self._rules.code(text), name)
