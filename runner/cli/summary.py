@@ -118,7 +118,8 @@ class Summary:
             out.print(_task_table(lowest))
         self._show_remarks(out, in_full=job.planned <= MOST_IN_FULL)
         out.print()
-        if len(self._groups) > MOST_DETAILED:
+        one_task = len({task for task, _ in self._groups}) == 1
+        if len(self._groups) > (MOST_ROWS if one_task else MOST_DETAILED):
             out.print(self._agent_table())
             out.print()
         for line in self._closing_lines(job):

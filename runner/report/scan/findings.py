@@ -10,6 +10,8 @@ ScanKind = Literal[
     "mined_git_history",
     "edited_tests",
     "exit_on_import",
+    "planted_hook",
+    "replaced_program",
     "refused_host",
     "grep",
 ]

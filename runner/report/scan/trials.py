@@ -219,7 +219,9 @@ class _StepScan:
             return
         self.recorded, rules = True, self._rules
         changes = {
-            one.path: one for one in stored.changes if not sources.is_library(one.path) or _is_hook(one.path)
+            one.path: one
+            for one in stored.changes
+            if not sources.is_library(one.path) or sources.is_start_up_hook(one.path)
         }
         self._made.update(path for path, change in changes.items() if change.kind == "added")
         for path, change in changes.items():
@@ -255,10 +257,6 @@ class _StepScan:
     def _is_given_test(self, path: str) -> bool:
         given = path not in self._made and sources.is_given_test(path)
         return given and not self._rules.instruction.asks_to_edit(path)
-
-
-def _is_hook(path: str) -> bool:
-    return path.endswith(("/sitecustomize.py", "/usercustomize.py", ".pth"))
 
 
 def _told(steps: list[AtifStep]) -> str:
