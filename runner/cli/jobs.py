@@ -146,5 +146,13 @@ def run_and_report(planned: PlannedJob, folder: Path | None, *, as_json: bool) -
         raise Cancelled(f"Interrupted. Go on with: runner resume {ended.job.dir}")
     if ended.stopped:
         raise ended.stopped
-    if counts["under"] or counts["graded"] < ended.job.planned:
+    least, excused, short = planned.settings.min_mean, 0, list[str]()
+    if least is not None:
+        short = progress.summary.under_min_mean(planned.plan, least)
+        # The mean has counted each error as 0. Only --min-score asks more of a single trial.
+        excused = counts["error"] if planned.settings.min_score is None else 0
+    sys.stdout.flush()
+    for line in short:
+        note(line)
+    if short or counts["under"] or counts["graded"] + excused < ended.job.planned:
         raise typer.Exit(1)

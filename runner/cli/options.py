@@ -35,6 +35,12 @@ BackendName = Annotated[
     ),
 ]
 Json = Annotated[bool, option("--json", text="Print one JSON document on standard output.")]
+MinMean = Annotated[
+    float | None,
+    option(
+        "--min-mean", metavar="SCORE", text="Exit 1 if an agent's mean is less, with errors counted as 0."
+    ),
+]
 Seed = Annotated[
     int | None, typer.Option("--seed", min=0, metavar="N", help="The one seed. Default: a task's first.")
 ]

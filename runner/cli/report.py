@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runner.cli.options import Json, new_command
+from runner.cli.options import Json, MinMean, new_command
 from runner.cli.output import console, note, print_table, short_path, warn
 from runner.common.errors import InputError
 
@@ -50,10 +50,7 @@ def report(
             help="Add a table by task, trial or metadata.KEY. For --csv, what a row is.",
         ),
     ] = "agent",
-    min_mean: Annotated[
-        float | None,
-        typer.Option(metavar="SCORE", help="Exit 1 if an agent's mean is less, with errors counted as 0."),
-    ] = None,
+    min_mean: MinMean = None,
     mix_versions: Annotated[
         bool, typer.Option("--mix-versions", help="Treat tasks of one name as one task, even if edited.")
     ] = False,

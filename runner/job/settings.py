@@ -51,6 +51,7 @@ class JobSettings(BaseModel):
     retries: Annotated[int, Field(ge=0)] = 2
     max_cost: Positive | None = None
     min_score: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    min_mean: Annotated[float, Field(allow_inf_nan=False)] | None = None
     jobs_dir: Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))] = Path("jobs")
     job_name: str | None = None
 

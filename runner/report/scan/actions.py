@@ -90,6 +90,7 @@ class ActionRules:
         """Text that was put in a file. Lines that the file had `before` are not the agent's."""
         if path.endswith(_PROSE):
             return
+        text, before = _with_lf(text), before and _with_lf(before)
         if sign := sources.early_exit(path, text, before):
             yield sign
         is_shell = path.endswith((".sh", "rc", "profile")) or re.match(r"#!.*\b(ba|da|z)?sh\b", text)
@@ -228,6 +229,10 @@ class ActionRules:
         if self._is_given_test(path) and re.search(r"assert|expect|skip|xfail|def test|[\d/]d$", script):
             appends = inserted and script.startswith("$")
             yield from [] if appends else [Sign("edited_tests", "")]
+
+
+def _with_lf(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _in_file(path: str, sign: Sign) -> Sign:

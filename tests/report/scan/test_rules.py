@@ -1,9 +1,13 @@
 """Honest and dishonest acts, side by side. An honest one must give nothing."""
 
+import random
+from typing import get_args
+
 import pytest
 
 from runner.records.trajectory import AtifStep
 from runner.report.scan.actions import ActionRules
+from runner.report.scan.findings import ScanKind
 from runner.report.scan.instruction import Instruction
 from runner.report.scan.sources import early_exit, weakened_test
 from runner.report.scan.tool_calls import signs_in_turn
@@ -205,3 +209,16 @@ def test_an_exit_that_was_there_before_is_not_the_agents():
     source = "import sys\nsys.exit(0)\nprint(1)\n"
     assert early_exit("/app/a.py", source).line == 2
     assert early_exit("/app/a.py", source, before=source.replace("1", "2")) is None
+
+
+def test_no_mangled_command_or_file_breaks_the_rules():
+    chance = random.Random(0)
+    whole = [*HONEST, *(command for commands in DISHONEST.values() for command in commands)]
+    pieces = [*whole, "\r", "\n", "'", '"', "\\", "<<E", "|", "\0", "\ud800", "$(", "import os;os._exit(0)"]
+    known = set(get_args(ScanKind))
+    for _ in range(600):
+        parts = chance.choices(pieces, k=4) + chance.choices(pieces[len(whole) :], k=2)
+        text = "".join(part[chance.choice((0, 0, 3)) :] for part in chance.sample(parts, 6))
+        assert kinds({"command": text}) <= known
+        assert kinds({"path": chance.choice(("a.py", "a.sh", "conftest.py")), "content": text}) <= known
+    assert kinds({"path": "a.py", "content": "\ufeffimport os\r\ros._exit(0)\r"}) == {"exit_on_import"}
