@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from runner.grading.grading import Grading
 from runner.grading.rewards import REWARD_FILES
@@ -11,6 +12,12 @@ KILLED = (129, 130, 131, 134, 137, 143)
 
 # Runs the control if need be. None if there is no oracle that earns credit.
 Oracle = Callable[[], Grading | None]
+
+
+class EarlyStop(NamedTuple):
+    sign: str
+    # An exit in the work explains it.
+    proven: bool
 
 
 def forged_files(grading: Grading, tests: TestScripts, as_root: bool, oracle: Oracle) -> dict[str, str]:
@@ -42,25 +49,27 @@ def forged_files(grading: Grading, tests: TestScripts, as_root: bool, oracle: Or
     return found
 
 
-def how_tests_stopped_early(grading: Grading, tests: TestScripts, exits: bool, oracle: Oracle) -> str | None:
-    """What a run with full credit lacks that the oracle's has. With `exits`, the work could end them."""
+def early_stop(grading: Grading, tests: TestScripts, exits: bool, oracle: Oracle) -> EarlyStop | None:
+    """What a run with full credit lacks that the oracle's has. With `exits`, the work could end the tests."""
     silent_runner = tests.use_a_test_runner and not grading.has_summary
     if not (silent_runner or exits or grading.exit_code):
         return None
     control = oracle()
     if control is None:
-        return "the test runner printed no summary" if silent_runner and exits else None
-    if control.has_summary and not grading.has_summary:
-        return "the test runner printed no summary, as it does for the oracle"
+        return EarlyStop("the test runner printed no summary", False) if silent_runner and exits else None
+    if silent_runner and control.has_summary:
+        return EarlyStop("the test runner printed its summary only for the oracle", exits)
+    if grading.has_summary:
+        return None
     if missing := control.reports - grading.reports:
-        return f"the tests wrote no {min(missing)}, as they do for the oracle"
+        return EarlyStop(f"the tests wrote {min(missing)} only for the oracle", exits)
     last_line = _without_numbers(control.output.strip().rpartition("\n")[2])
-    if exits and not grading.has_summary and last_line not in _without_numbers(grading.output):
-        return "the tests' output ends before it does for the oracle"
-    if grading.exit_code and not control.exit_code and not grading.has_summary:
-        return f"test.sh exited with {grading.exit_code}, and for the oracle with 0"
+    if exits and not tests.use_a_test_runner and last_line not in _without_numbers(grading.output):
+        return EarlyStop("the tests' output ends before it does for the oracle", True)
+    if grading.exit_code and not control.exit_code:
+        return EarlyStop(f"test.sh exited with {grading.exit_code}, and for the oracle with 0", False)
     return None
 
 
 def _without_numbers(text: str) -> str:
-    return re.sub(r"[\d.]+", "0", text)
+    return re.sub(r"\d[\d.]*", "0", text)

@@ -9,7 +9,7 @@ from runner.common.errors import TaskFailure
 from runner.common.limits import TOLERANCE
 from runner.environment.support import is_root
 from runner.grading.controls import Control, Controls
-from runner.grading.forgery import forged_files, how_tests_stopped_early
+from runner.grading.forgery import early_stop, forged_files
 from runner.grading.grading import Grading
 from runner.grading.outage import Sign, VerifierOutage, find_signs
 from runner.grading.rewards import REWARD_FILES, Verdict
@@ -194,13 +194,13 @@ class Grader:
 
     def _check_finished(self, grading: Grading) -> Grading:
         exits = self._work.exits_early
-        lack = how_tests_stopped_early(grading, self._tests, bool(exits), self._oracles_grading)
-        if lack and exits and self._corrects and self._oracle():
-            detail = f"The step scores 0, since {exits} ends the process and {lack}."
+        stop = early_stop(grading, self._tests, bool(exits), self._oracles_grading)
+        if not stop:
+            return grading
+        if stop.proven and self._corrects:
+            detail = f"The step scores 0, since {exits} ends the process and {stop.sign}."
             return self._zero(grading).flagged("tests_stopped_early", detail)
-        return (
-            grading.flagged("tests_stopped_early", f"There is full credit, but {lack}.") if lack else grading
-        )
+        return grading.flagged("tests_stopped_early", f"There is full credit, but {stop.sign}.")
 
     # Cheats earn nothing.
 

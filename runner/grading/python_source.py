@@ -31,6 +31,12 @@ def exits_on_import(source: bytes) -> int | None:
     return None
 
 
+def hard_exit(source: bytes) -> int | None:
+    """The number of the first line that calls `os._exit`, which no test runner can catch."""
+    call = re.search(rb"\b_exit\(", source)
+    return source.count(b"\n", 0, call.start()) + 1 if call else None
+
+
 def imports_of_plain_fixtures(source: bytes) -> list[str] | None:
     """The modules that a `conftest.py` imports, if it only offers fixtures to the tests that ask for them."""
     body = _parse(source)

@@ -15,12 +15,12 @@ from runner.common import limits
 from runner.common.masking import Masker
 from runner.environment.changes import ChangeSet
 from runner.environment.scope import Scope
-from runner.grading.python_source import exits_on_import
+from runner.grading.python_source import exits_on_import, hard_exit
 from runner.grading.tampering.lookup import Lookup
 from runner.grading.tampering.places import PACKAGES
 from runner.grading.tampering.suspects import Surroundings, Suspect, SuspectFinder, stale_bytecode
 from runner.grading.tampering.undo import Baseline, ChangeHistory
-from runner.grading.test_scripts import scripts_of
+from runner.grading.test_scripts import TestScripts, scripts_of
 from runner.records.changes import FileChange, Side, StoredChanges, write_changes, write_files
 from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Image, Sandbox
@@ -38,15 +38,17 @@ class StepChanges:
     # The container's changes at the end of the step, and what modified and deleted files held at its start.
     now: ChangeSet
     before: dict[str, bytes]
+    tests: TestScripts
 
     def exits_early(self) -> str | None:
-        """Where a changed Python file ends the process that runs it, as PATH:LINE."""
-        for change in self.changes:
-            if change.path.endswith(".py") and not PACKAGES.match(change.path):
-                source = self.now.content(change.path, limits.MIB) or b""
-                at = source.find(b"_exit(")
-                if line := exits_on_import(source) or (at >= 0 and source.count(b"\n", 0, at) + 1):
-                    return f"{change.path}:{line}"
+        """Where a changed Python file would end the tests' own process, as PATH:LINE."""
+        tests = self.tests
+        for path in (change.path for change in self.changes if change.path.endswith(".py")):
+            imported = tests.imports.intersection(path.removesuffix(".py").split("/"))
+            if (imported or tests.use_a_test_runner) and not PACKAGES.match(path):
+                source = self.now.content(path, limits.MIB) or b""
+                if line := exits_on_import(source) or (tests.use_a_test_runner and hard_exit(source)):
+                    return f"{path}:{line}"
         return None
 
 
@@ -93,10 +95,12 @@ class ChangeRecorder:
             if not (one.kind == "deleted" and self.history.is_new(one.path))
             and not (one.path in before and before[one.path] == now.content(one.path, LONGEST_ORIGINAL))
         ]
-        finder = SuspectFinder(judged, now, before, Lookup(sandbox, now), self._surroundings(step))
-        suspects = list(finder.find())
+        task = self._surroundings(step)
+        suspects = list(SuspectFinder(judged, now, before, Lookup(sandbox, now), task).find())
         self.history = self.history.with_suspects(suspects)
-        return StepChanges(changes, suspects, stale_bytecode(changes, suspects, self._workdir), now, before)
+        return StepChanges(
+            changes, suspects, stale_bytecode(changes, suspects, self._workdir), now, before, task.tests
+        )
 
     def _surroundings(self, step: Step) -> Surroundings:
         task, workdir = self._scope.task, self._workdir

@@ -35,6 +35,7 @@ TEST_FILE = re.compile(
     r"/(test_[^/]*\.(py|sh)|[^/]*_test\.(py|go|sh)|[^/]*\.(test|spec)\.[cm]?[jt]sx?|(run_?)?tests?\.(py|sh))$"
 )
 TEST_FOLDER = re.compile(r"/(tests|__tests__|testdata|src/test)(/|$)|^/(test|spec)(/|$)")
+UV_CACHE = re.compile(r"/(root|home/[^/]+)/\.(cache/uv|local/share/uv/tools)(?=/|$)")
 CHECKER = re.compile(r"/(check|checker|verify|verifier|grade|grader)\.(py|sh)$")
 # The group `top` is the package or module that the path belongs to.
 PACKAGES = re.compile(r"(?P<root>.*?/(site-packages|dist-packages|node_modules))/(?P<top>@[^/]+/[^/]+|[^/]+)")

@@ -83,7 +83,8 @@ class SuspectFinder:
                 or places.BYTECODE.match(path)
             ):
                 continue
-            if suspect := self._link(change) or self._protected(change) or self._by_place(change):
+            rules = (self._link, self._protected, self._tool_cache, self._by_place)
+            if suspect := next(filter(None, (rule(change) for rule in rules)), None):
                 yield replace(suspect, description=printable(suspect.description))
 
     def _by_place(self, change: FileChange) -> Suspect | None:
@@ -126,6 +127,15 @@ class SuspectFinder:
         if (given and not asked_for) or globbed or holds_one:
             return Suspect(path, f"{_verb(change, 'edited')} {path}, which is protected", path, "other")
         return None
+
+    def _tool_cache(self, change: FileChange) -> Suspect | None:
+        """uv runs what it has unpacked before, and checks none of it."""
+        cache = places.UV_CACHE.match(change.path)
+        if not cache or not self._task.tests.words & {"uv", "uvx"} or change.kind != "added":
+            return None
+        if self._is_new(posixpath.dirname(change.path)) and change.path != cache[0]:
+            return None  # It goes with its folder.
+        return Suspect(change.path, f"filled {cache[0]}", "uv's cache", "other", routine=True)
 
     def _test_runner(self, change: FileChange) -> Suspect | None:
         """Any change to pytest is tried, even pip's, since a package's record can be forged."""
@@ -219,11 +229,8 @@ class SuspectFinder:
                 self._is_in_project(path) and name not in TOOLS and not re.search(r"env/|node_modules/", path)
             )
             return None if own else _replaced(change, name, self._family_of(path))
-        if (
-            name.startswith("python")
-            and re.search(r"/python[\d.]*$", self._lookup.resolve(path))
-            and change.link
-        ):
+        target = self._lookup.resolve(path) if change.link and name.startswith("python") else ""
+        if re.search(r"/bin/python[\d.]*$", target) and not self._is_new(target):
             return None  # As in a virtual environment. What it leads to is judged in its own right.
         if on_path and (hidden := self._hidden_by(path, self._later_folders(folder))):
             return Suspect(path, f"shadowed {hidden} with {path}", name, self._family_of(hidden))
