@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from runner.agents.mcp.servers import McpServers
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
@@ -86,13 +87,17 @@ class CustomAgent(Agent):
 
     def _work(self, trajectory: TrajectoryWriter) -> Outcome:
         shell = Shell(self._assignment, 16 * MIB)
-        bench = Workbench(self._assignment, shell, trajectory, self._spend)
-        try:
-            outcome = self._wait_for(bench)
-        finally:
-            self._has_acted |= bench._has_acted
-            bench._close()
-        return replace(outcome, notes=[*shell.notes, *outcome.notes])
+        with McpServers(self._assignment, shell) as servers:
+            bench = Workbench(self._assignment, shell, servers, trajectory, self._spend)
+            try:
+                outcome = self._wait_for(bench)
+            finally:
+                self._has_acted |= bench._has_acted
+                bench._close()
+        notes = [*shell.notes, *servers.notes, *outcome.notes]
+        if servers.tools and not bench._listed_tools:
+            notes.append("The task has MCP servers, and the class never called `sandbox.list_tools()`.")
+        return replace(outcome, notes=notes)
 
     def _wait_for(self, bench: Workbench) -> Outcome:
         deadline = Deadline(self._assignment.deadline, self._assignment.cancel)

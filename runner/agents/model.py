@@ -12,26 +12,26 @@ from pathlib import Path
 from runner import __version__
 from runner.agents import compaction, loop
 from runner.agents.agent_file.load import LoadedAgent, load_agent
+from runner.agents.mcp.servers import McpServers
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
+from runner.agents.tools.mcp import mcp_tools
 from runner.agents.tools.sandbox import MOST_OUTPUT, sandbox_tools
 from runner.agents.trajectory import TrajectoryWriter
-from runner.bundle.task import Task
 from runner.common.deadline import Deadline
 from runner.common.errors import AgentError, InputError
 from runner.common.text import count, without_thinking
-from runner.models import messages, prices
+from runner.models import messages, prices, providers
 from runner.models.context_size import context_tokens
 from runner.models.failures import ProviderDown, ProviderError, as_trial_error, no_reply_in_time
-from runner.models.providers import connect, shared_provider
+from runner.models.providers.vendors import VENDORS
+from runner.sandbox.protocol import Backend, Image, Progress
 
 INSTRUCTIONS = (
     "You are doing a task in a Linux container, through the tools that you have been given. Nobody will "
     "answer a question, so work on your own. Check your work. When it is done, reply without calling a tool."
 )
-# The 4,096 of `runner test` would cut a reply as soon as the model wrote one long file.
-ANSWER_TOKENS = 16_384
 # How many times in a row a model is asked to go on after a reply that is empty or cut off.
 GO_ON_LIMIT = 3
 # Keys under `claude` in an agent.yaml that also apply in a trial.
@@ -52,27 +52,20 @@ class ModelAgent(Agent):
         if self._file:
             connection, self._agent = self._file.connection(spec.base_url), self._file.agent(tools)
         else:
-            connection, name = connect(spec.model, spec.base_url)
+            connection, name = providers.connect(spec.model, spec.base_url)
             self._agent = loop.LoopAgent(name, INSTRUCTIONS, tools)
         options = {**connection.options, **spec.options}
-        self._connection = replace(
-            connection, options=options, answer_tokens=ANSWER_TOKENS, prompt_caching=True
-        )
+        self._connection = replace(connection, options=options, prompt_caching=True)
         self._earlier: tuple[loop.Conversation, TrajectoryWriter] | None = None
         # Whether the model has replied in this trial, and in this conversation.
         self._heard = self._answered = False
 
-    def check(self, task: Task) -> None:
-        if task.environment.mcp_servers:
-            raise InputError(
-                f"{task.path} gives its agent MCP servers, which the built-in loop cannot use. "
-                "Run it with -a claude-code or -a codex, or leave it out with -x."
-            )
-
     def notices(self) -> Sequence[str]:
+        notices = list(VENDORS[self._connection.provider].notices)
         if not self._file:
-            return ()
-        path, notices = self._file.path, list(self._file.warnings)
+            return notices
+        path = self._file.path
+        notices += self._file.warnings
         if unused := ", ".join(sorted(self._file.claude.model_fields_set - _CLAUDE_KEYS)):
             notices.append(
                 f"{path}: only `runner test` uses these keys of claude: {unused}. "
@@ -96,16 +89,21 @@ class ModelAgent(Agent):
     def secrets(self) -> Sequence[str]:
         return [*self._connection.secrets, *(self._file.secrets if self._file else ())]
 
+    def install(self, backend: Backend, image: Image, progress: Progress) -> Image:
+        """Leaves the image as it is, and loads the model's client before any step's clock starts."""
+        self._provider = providers.open_provider(self._connection, self._agent.model)
+        return image
+
     def run(self, assignment: Assignment) -> Outcome:
         self._assignment, self._shell = assignment, Shell(assignment, MOST_OUTPUT)
         self._crashes: dict[str, str] = {}
         self._told: Counter[str] = Counter()
         self._subagents: dict[str, TrajectoryWriter] = {}
-        conversation, self._trajectory = self._earlier = self._open(
-            self._for_step(assignment, ()), assignment
-        )
-        outcome = self._trajectory.finish_with(lambda: self._send(conversation), assignment.cancel)
-        return replace(outcome, notes=[*self._shell.notes, *outcome.notes])
+        with McpServers(assignment, self._shell) as servers:
+            agent = self._for_step(assignment, mcp_tools(servers))
+            conversation, self._trajectory = self._earlier = self._open(agent, assignment)
+            outcome = self._trajectory.finish_with(lambda: self._send(conversation), assignment.cancel)
+        return replace(outcome, notes=[*self._shell.notes, *servers.notes, *outcome.notes])
 
     def _for_step(self, assignment: Assignment, more_tools: Sequence[loop.Tool]) -> loop.LoopAgent:
         """The agent with the task's own tools and skills, and with what a long task needs of the loop."""
@@ -145,7 +143,7 @@ class ModelAgent(Agent):
             secrets=assignment.secrets,
         )
         trajectory.system(agent.instructions)
-        return loop.Conversation(shared_provider(self._connection), agent, self._observe), trajectory
+        return loop.Conversation(self._provider, agent, self._observe), trajectory
 
     def _send(self, conversation: loop.Conversation) -> Outcome:
         assignment = self._assignment

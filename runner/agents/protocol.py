@@ -1,5 +1,6 @@
 """What a trial asks of an agent, and what it gives it to work with."""
 
+import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +53,7 @@ class Assignment:
         argv: Sequence[str],
         *,
         env: Mapping[str, str] | None = None,
-        stdin: bytes = b"",
+        stdin: bytes | socket.socket = b"",
         timeout: float | None = None,
         output: Callable[[bytes], object] | None = None,
         error_output: Callable[[bytes], object] | None = None,

@@ -2,13 +2,15 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from runner.agents.mcp.servers import McpResult, McpServers, McpTool
 from runner.agents.protocol import Assignment
 from runner.agents.shell import CommandResult, Shell
 from runner.agents.trajectory import TrajectoryWriter
 from runner.common.background import in_background
+from runner.common.deadline import OutOfTime
 from runner.common.errors import Cancelled, RunnerError
 from runner.common.limits import MIB
 from runner.models.messages import ToolCall
@@ -34,12 +36,13 @@ class Workbench:
         self,
         assignment: Assignment,
         shell: Shell,
+        servers: McpServers,
         trajectory: TrajectoryWriter,
         spend: Callable[[Usage], None],
     ) -> None:
         self._assignment, self._trajectory, self._spend = assignment, trajectory, spend
-        self._shell, self._ids = shell, itertools.count(1)
-        self._closed = self._has_acted = False
+        self._shell, self._servers, self._ids = shell, servers, itertools.count(1)
+        self._closed = self._has_acted = self._listed_tools = False
         # Kept, so that a fault of the sandbox counts even if the user's code swallows the exception.
         self._fault: RunnerError | None = None
 
@@ -70,6 +73,16 @@ class Workbench:
         }
         await self._call("write_file", arguments, lambda: self._shell.write(path, data))
 
+    async def list_tools(self) -> list[McpTool]:
+        """The tools of the task's MCP servers."""
+        self._listed_tools = True
+        return self._servers.tools
+
+    async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> McpResult:
+        """Call one of `list_tools`. A call that fails in any way is a result with `is_error`."""
+        given, self._listed_tools = dict(arguments or {}), True
+        return await self._call(name, given, lambda: self._servers.call(name, given))
+
     def record(
         self,
         text: str,
@@ -93,7 +106,7 @@ class Workbench:
         )
         self._spend(usage)
 
-    async def _call(self, name: str, arguments: dict[str, str], work: Callable[[], T]) -> T:
+    async def _call(self, name: str, arguments: dict[str, Any], work: Callable[[], T]) -> T:
         def call() -> T:
             self._check_open()
             self._has_acted = True
@@ -101,12 +114,17 @@ class Workbench:
             self._trajectory.reply("", calls=[ToolCall(call_id, name, arguments)])
             try:
                 value = work()
+            except OutOfTime:
+                raise Cancelled("The step is over.") from None
             except Exception as error:
                 self._fault = self._fault or (error if isinstance(error, RunnerError) else None)
                 self._answer(call_id, str(error), failed=True)
                 raise
-            text = value.output if isinstance(value, CommandResult) else str(value or "")
-            self._answer(call_id, text[:MIB], failed=False)
+            if isinstance(value, McpResult):
+                self._answer(call_id, value.text[:MIB], failed=value.is_error)
+            else:
+                text = value.output if isinstance(value, CommandResult) else str(value or "")
+                self._answer(call_id, text[:MIB], failed=False)
             return value
 
         return await on_a_thread(call)

@@ -76,6 +76,9 @@ def run(
     resume_trajectory: Annotated[
         bool, of_agents("--resume-trajectory", text="One conversation for all steps.")
     ] = False,
+    compact: Annotated[
+        bool, of_agents("--compact", text="The built-in loop summarises older turns to fit the context.")
+    ] = False,
     attempts: Annotated[
         int | None, of_job("--n-attempts", "-k", metavar="N", text="Attempts at each seed. Default: 1.")
     ] = None,
@@ -125,6 +128,7 @@ def run(
         max_trial_cost=max_trial_cost,
         price=price and price.split(","),
         resume_trajectory=resume_trajectory,
+        compact=compact,
     )
     if agent or model or "agents" not in values:
         values["agents"] = agent_specs(agent or [], model or [], **agent_options)

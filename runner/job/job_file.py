@@ -37,6 +37,7 @@ AGENT_KEYS = {
     "base_url": "base_url",
     "kwargs": "options",
     "resume_trajectory": "resume_trajectory",
+    "compact": "compact",
 }
 FILTER_KEYS = {"task_names": "include", "exclude_task_names": "exclude", "n_tasks": "most_tasks"}
 SOURCE_KEYS = {

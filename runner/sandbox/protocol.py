@@ -226,7 +226,8 @@ class Command:
     # A name or uid, with an optional `:group`. The default is the image's user. HOME follows it.
     user: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    stdin: bytes = b""
+    # From a socket, input is passed on as it comes, until the other end stops sending. The caller closes it.
+    stdin: bytes | socket.socket = b""
     # At this many seconds, all that the command started is ended, detached or not.
     timeout: float | None = None
     # Gets standard output and error, merged, as they come.

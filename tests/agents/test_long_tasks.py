@@ -29,7 +29,9 @@ def test_a_context_that_is_full_at_the_first_request_is_an_error(attempt, compac
     assert FULL.message in failed(trial) and len(requests) == 1
 
 
-@pytest.mark.parametrize(("then", "stop"), [(FULL, "context")])
+@pytest.mark.parametrize(
+    ("then", "stop"), [(FULL, "context"), (Fail(400, "It was filtered.", "content_filter"), "refusal")]
+)
 def test_a_later_rejection_is_graded_and_keeps_the_servers_words(attempt, then, stop):
     trial, _ = attempt(in_order(SOLVE, then))
     assert (scored(trial), trial.steps[0].stop) == (1, stop) and then.message in trial.steps[0].notes[0]
@@ -37,7 +39,6 @@ def test_a_later_rejection_is_graded_and_keeps_the_servers_words(attempt, then, 
 
 @pytest.mark.slow
 def test_silence_for_most_of_a_step_is_an_error(attempt):
-    attempt(in_order("Loads the client, which takes time."))
     trial, _ = attempt(in_order(SOLVE, Hang()), {"task.toml": OFFLINE + "[agent]\ntimeout_sec = 4"})
     assert "silent" in failed(trial) and trial.error.kind == "ProviderDown"
 

@@ -35,7 +35,9 @@ def trajectory(folder):
 def attempt(tmp_path, monkeypatch):
     """Run a scripted model on a trivial task, in process and with no pause between retries."""
     opened = providers.open_provider
-    monkeypatch.setattr(providers, "open_provider", lambda one: opened(replace(one, backoff=(0, 0, 0))))
+    monkeypatch.setattr(
+        providers, "open_provider", lambda one, *models: opened(replace(one, backoff=(0, 0, 0)), *models)
+    )
     monkeypatch.setattr("runner.trial.run.LONGEST_BACKOFF", 0)
 
     def run(script, files=None, models=MODELS[0], **options):

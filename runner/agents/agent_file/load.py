@@ -75,12 +75,16 @@ class LoadedAgent:
         """The agent for the loop. A subagent with no `tools` list gets `extra_tools` too."""
         banned = set(map(bare_name, self.claude.disallowed_tools))
         every = [*(tool.bind(document) for tool in self.tools), *extra_tools]
-        tools = [tool for tool in every if tool.name not in banned]
+        tools = [tool for tool in every if bare_name(tool.name) not in banned]
         subagents = {
             name: LoopAgent(
                 self.model_named(entry.model),
                 entry.prompt,
-                [tool for tool in tools if entry.tools is None or tool.name in map(bare_name, entry.tools)],
+                [
+                    tool
+                    for tool in tools
+                    if entry.tools is None or bare_name(tool.name) in map(bare_name, entry.tools)
+                ],
                 description=entry.description,
             )
             for name, entry in self.claude.agents.items()

@@ -14,7 +14,7 @@ from runner.common.deadline import Deadline
 from runner.common.errors import InputError
 from runner.common.files import read_text
 from runner.common.masking import mask
-from runner.models.providers import connect, shared_provider
+from runner.models.providers import connect, open_provider
 from runner.models.providers.base import Provider
 
 MOST_CHARACTERS, LONGEST_FILE, MOST_REQUESTS = 300_000, 40_000, 2 * len(QUESTIONS) + 2
@@ -38,7 +38,7 @@ def with_opinions(
     review: Review, model: str, base_url: str | None, progress: Callable[[str], None]
 ) -> Review:
     connection, name = connect(model, base_url)
-    provider, tasks = shared_provider(connection), []
+    provider, tasks = open_provider(connection), []
     for task in review.tasks:
         if task.bundle:
             progress(f"Asking {model} about {task.task}.")

@@ -66,10 +66,6 @@ def open_provider(connection: Connection, *models: str) -> Provider:
     return ModelProvider(connection, models)
 
 
-def shared_provider(connection: Connection) -> Provider:
-    return open_provider(connection)
-
-
 def connect(model: str | None, base_url: str | None) -> tuple[Connection, str]:
     """How to reach `provider/name`, and the name."""
     provider, _, name = (model or "").partition("/")

@@ -53,7 +53,6 @@ class Connection:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Fields of the request's body: max_tokens, logprobs, thinking and so on.
     options: Mapping[str, Any] = field(default_factory=dict)
-    answer_tokens: int = 4096
     # For the providers that cache only when asked.
     prompt_caching: bool = False
     # The pause before each retry, in seconds. A server's Retry-After can lengthen it.

@@ -43,13 +43,10 @@ def follow(channel: Channel, command: Command) -> Exit:
     outputs = {feeding.pop(0): command.output or (lambda _: None)}
     if command.error_output:
         outputs[feeding.pop(0)] = command.error_output
-    unsent = memoryview(command.stdin)
     poller = select.poll()
     poller.register(channel, select.POLLIN)
     try:
-        for fd in feeding:
-            os.set_blocking(fd, False)
-            poller.register(fd, select.POLLOUT)
+        stdin = _Input(command.stdin, feeding, poller)
         for fd in outputs:
             os.set_blocking(fd, False)
             poller.register(fd, select.POLLIN)
@@ -57,9 +54,8 @@ def follow(channel: Channel, command: Command) -> Exit:
             for fd, output in outputs.items():
                 if fd in ready and _pass_on(fd, CHUNK, output) == 0:
                     poller.unregister(fd)
-            if feeding and feeding[0] in ready and not (unsent := _feed(feeding[0], unsent)):
-                poller.unregister(feeding[0])
-                os.close(feeding.pop())
+            if stdin.awaited in ready:
+                stdin.advance()
         result = Exit(*channel.receive())
         # Only what is in the pipe now: a background process could keep it full for ever.
         for fd, output in outputs.items():
@@ -82,13 +78,44 @@ def _pass_on(fd: int, most: int, output: Callable[[bytes], object]) -> int | Non
     return len(data)
 
 
-def _feed(fd: int, unsent: memoryview) -> memoryview:
-    try:
-        return unsent[os.write(fd, unsent[:CHUNK]) :]
-    except BlockingIOError:
-        return unsent
-    except BrokenPipeError:
-        return unsent[:0]
+class _Input:
+    """Feeds a command without blocking: it waits for room in the pipe, or else for more from the socket."""
+
+    def __init__(self, source: bytes | socket.socket, pipes: list[int], poller: "select.poll") -> None:
+        """`pipes` holds the command's input, if it has any, until that is closed."""
+        self._socket = source if isinstance(source, socket.socket) else None
+        self._unsent = memoryview(b"" if isinstance(source, socket.socket) else source)
+        self._pipes, self._poller = pipes, poller
+        self.awaited: int | None = None
+        if pipes:
+            os.set_blocking(pipes[0], False)
+            self._await_next()
+
+    def advance(self) -> None:
+        try:
+            if self._unsent:
+                self._unsent = self._unsent[os.write(self._pipes[0], self._unsent[:CHUNK]) :]
+            elif self._socket:
+                self._unsent = memoryview(self._socket.recv(CHUNK))
+                self._socket = self._socket if self._unsent else None
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            self._unsent, self._socket = memoryview(b""), None
+        self._await_next()
+
+    def _await_next(self) -> None:
+        if self.awaited is not None:
+            self._poller.unregister(self.awaited)
+        if self._unsent:
+            self._poller.register(fd := self._pipes[0], select.POLLOUT)
+            self.awaited = fd
+        elif self._socket:
+            self._poller.register(fd := self._socket.fileno(), select.POLLIN)
+            self.awaited = fd
+        else:
+            os.close(self._pipes.pop())
+            self.awaited = None
 
 
 class NativeTerminal:

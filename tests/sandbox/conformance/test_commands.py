@@ -1,6 +1,7 @@
 import hashlib
 import os
 import select
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -34,6 +35,27 @@ def test_standard_error_can_be_had_apart(sandbox, leaves):
     command = Command(["sh", "-c", script], stdin=b"a", output=out.extend, error_output=errors.extend)
     assert sandbox.run(command).code == 3
     assert (out, errors) == (b"ab", bytes(300000) + b"e\xff")
+
+
+def test_input_from_a_socket_is_passed_on_as_it_comes(sandbox):
+    ours, theirs = socket.socketpair()
+    ours.settimeout(60)
+    command = Command(["sh", "-c", "cat; exit 3"], stdin=theirs, output=theirs.sendall, timeout=60)
+    with ThreadPoolExecutor() as pool, theirs, ours, ours.makefile("rb") as echoed:
+        running = pool.submit(sandbox.run, command)
+        for message in (b"a\0\xff\n", os.urandom(1 << 20) + b"\n"):
+            pool.submit(ours.sendall, message)
+            assert echoed.read(len(message)) == message
+        assert run(sandbox, "sleep 60", timeout=0.1).timed_out and not running.done()
+        ours.shutdown(socket.SHUT_WR)
+        assert running.result().code == 3
+
+
+def test_a_command_may_exit_while_its_input_is_open(sandbox):
+    ours, theirs = socket.socketpair()
+    with theirs, ours:
+        ours.sendall(b"unread")
+        assert run(sandbox, "exit 4", stdin=theirs).code == 4
 
 
 def test_standard_error_alone_is_kept_at_a_timeout(sandbox):

@@ -3,6 +3,7 @@
 import json
 import math
 import posixpath
+import socket
 import threading
 import time
 from collections import deque
@@ -274,6 +275,11 @@ class DockerContainer:
         return {json.loads(line).get("Action") for line in lines}
 
 
-def _send(stream: Stream, data: bytes) -> None:
-    stream.write(data)
+def _send(stream: Stream, source: bytes | socket.socket) -> None:
+    if isinstance(source, socket.socket):
+        with suppress(OSError):
+            while (data := source.recv(CHUNK)) and stream.write(data):
+                pass
+    else:
+        stream.write(source)
     stream.end_input()
