@@ -8,6 +8,8 @@ from runner.conversations.notation import numbers_in, plain
 _ANSWER = re.compile(r"answer[*_`]*(?:\s*:|\s+is\b)|答案[*_` ]*[是为為:]|答えは", re.I)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(\{)?")
 _EQUALS = re.compile(r"[ )}$*]*[=≈][ $*]*")
+# Such as 3D and 10K, which are seldom the answer when the reply has a plain number too.
+_WORD = re.compile(r"\d+[A-Z]\w*")
 _BOLD = re.compile(r"\*\*[^*\n]+\*\*|__[^_\n]+__")
 
 
@@ -43,7 +45,8 @@ def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
     bold = {index for match in _BOLD.finditer(text) for index in range(*match.span())}
     if len(in_bold := _distinct([number for number in numbers if number.start in bold])) == 1:
         return in_bold[0]
-    return _only_one([number for number in numbers if not number.is_year] or numbers, "no number found")
+    likely = [number for number in numbers if not (number.is_year or _WORD.fullmatch(number.text))]
+    return _only_one(likely or numbers, "no number found")
 
 
 def _only_one(numbers: list[WrittenNumber], if_none: str) -> WrittenNumber:

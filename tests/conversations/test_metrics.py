@@ -72,6 +72,7 @@ LENIENT = metric(accept_percent=True, accept_thousands_separators=True)
         ("The answer is 7\n- 3 came from sales", "7"),
         ("Result:\n- 7 units", "7"),
         ("The answer is: - 7", "-7"),
+        ("The 3D shape has 6 faces", "6"),
         ("In 2008 250 were sold", "250"),
     ],
 )
