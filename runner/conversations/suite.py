@@ -1,6 +1,7 @@
 """Loading everything that `runner test` needs, and checking all that can be checked without a model."""
 
 import gc
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,7 +58,9 @@ def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path 
         cases = _read_cases(file)
     config, case_file = file.finish(), file.data.get("test_cases_file")
     sources = [
-        source for source in (config.path, case_file and config.path.parent / case_file, script) if source
+        source
+        for source in (config.path, case_file and config.path.parent / os.path.expanduser(case_file), script)
+        if source
     ]
     metrics = evaluations.metrics if evaluations else []
     config.warnings.extend(suspect_checks(metrics, cases, config.tools))
@@ -100,7 +103,7 @@ def _read_cases(file: AgentFile) -> list[Case]:
     entries, problems, source = file.data.get("test_cases"), file.case_problems, ""
     if isinstance(name, str) and name.strip():
         try:
-            entries, problems = _read_case_file(context.folder / name, file.environment)
+            entries, problems = _read_case_file(context.folder / os.path.expanduser(name), file.environment)
         except InputError as error:
             context.errors.append(str(error))
             return []

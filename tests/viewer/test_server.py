@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from runner.bundle.load import load_task
+from runner.bundle.origin import Origin
 from runner.records import store
 from runner.records.trial import StepResult
 from runner.viewer.render import url
@@ -12,6 +13,7 @@ from runner.viewer.server import host_allowed
 from tests.support.bundles import write_files, write_task
 from tests.support.cli import runner, viewing
 from tests.support.made_jobs import made_trial, write_job
+from tests.support.tables import write_table_task
 
 PRIVATE = "not-for-the-viewer"
 
@@ -137,3 +139,15 @@ def test_a_job_folder_opens_on_its_own_page(shown):
 def test_a_taken_port_and_a_missing_folder_are_explained(address, shown):
     assert "is in use" in runner("view", shown, "--port", address.rpartition(":")[2], expect=3).stderr
     assert "is not a folder" in runner("view", shown / "nowhere", expect=2).stderr
+
+
+def test_a_row_has_its_own_page_and_a_job_shows_its_commit(get, shown, job, tmp_path):
+    task = load_task(write_table_task(tmp_path / "quiz"))
+    write_job(job, [made_trial(task_path=str(task.path), digest=task.digest)])
+    plan = store.read_plan(job)
+    plan.tasks[0].row, plan.tasks[0].origin = "cube", Origin(url="https://example.org/<b>", commit="c0" * 20)
+    store.write_plan(job, plan)
+    page = get("/task", job=job.relative_to(shown), name="a").text
+    assert "What is 10 cubed" in page and "France" not in page
+    page = get("/job", at=job.relative_to(shown)).text
+    assert "c0" * 20 in page and "example.org/&lt;b&gt;" in page
