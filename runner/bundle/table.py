@@ -1,6 +1,7 @@
 """The table of a table task: a CSV or JSONL file in which each row is a task of its own."""
 
 import csv
+import hashlib
 import io
 import json
 import math
@@ -31,11 +32,16 @@ _Line = tuple[int, dict[str, Any]]
 @dataclass(frozen=True)
 class Row:
     id: str
+    question: str
     answer: str
     # Every column that has a value in this row, by its name in lower case.
     columns: Mapping[str, Any]
     # Those other than the id, the question and the answer.
     metadata: Mapping[str, Any]
+
+    @property
+    def question_hash(self) -> str:
+        return hashlib.sha256(self.question.encode()).hexdigest()[:16]
 
     def to_json(self) -> bytes:
         return json.dumps({"id": self.id, "answer": self.answer, "columns": self.columns}, indent=2).encode()
@@ -114,7 +120,7 @@ def read_table(file: Path, config: TableConfig) -> Table:
             raise InputError(f"{where}: the id {row_id!r} is also on line {seen_on[row_id]}. Change one.")
         expected = _with_decimal_point(_text(values[answer]).strip(), config, separator, where)
         metadata = {name: value for name, value in values.items() if name not in required}
-        rows[row_id] = Row(row_id, expected, values, metadata)
+        rows[row_id] = Row(row_id, _text(values[question]), expected, values, metadata)
     return Table(file, config, tuple(columns), rows)
 
 

@@ -102,6 +102,7 @@ def _planned(name: str, task: Task, settings: JobSettings) -> PlannedTask:
         digest=task.digest,
         seeds=seeds,
         row=task.row.id if task.row else None,
+        question_hash=task.row.question_hash if task.row else None,
         origin=task.origin,
         metadata=stored_metadata(task.config.metadata),
     )

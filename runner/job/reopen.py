@@ -50,6 +50,12 @@ def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> 
     old, settings = _saved(folder, {"jobs_dir": folder.resolve().parent, "max_cost": None, **changes})
     loader = TaskLoader()
     tasks = {planned.name: loader.load(planned) for planned in old.tasks}
+    for entry in old.tasks:
+        if (row := tasks[entry.name].row) and row.question_hash != entry.question_hash:
+            raise InputError(
+                f"{entry.path}: the row {row.id} now asks another question than the agent answered. "
+                "Put that question back under its id, or start a new job."
+            )
     plan = old.model_copy(
         update={
             "id": str(uuid.uuid4()),

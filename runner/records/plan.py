@@ -20,8 +20,9 @@ class PlannedTask(Stored):
     seeds: list[int | None]
     # None in a job from before it was stored.
     metadata: Metadata | None = None
-    # For a row of a table task, its id.
+    # For a row of a table task, its id and a hash of its question.
     row: str | None = None
+    question_hash: str | None = None
     # For a task from a git repository. A resume runs this commit, wherever the branch has gone.
     origin: Origin | None = None
 

@@ -80,6 +80,8 @@ def test_a_job_of_rows_is_resumed_and_regraded(quiz, tmp_path, native):
     (quiz / "cases.csv").write_text(CASES.replace("Paris", "Lyon"))
     scores = {one["task"]: one["score"] for one in runner_json("regrade", job.dir, expect=0)["trials"]}
     assert scores == {"local/quiz/france": 0, "local/quiz/cube": 1, "local/quiz/a/b": 1}
+    (quiz / "cases.csv").write_text(CASES.replace("France", "Peru"))
+    assert "the row france now asks another question" in runner("regrade", job.dir, expect=2).stderr
 
 
 def test_a_session_runs_the_row_that_is_named(quiz, native):
