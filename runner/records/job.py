@@ -106,7 +106,7 @@ def is_job(folder: Path) -> bool:
 
 def load_job(path: str | os.PathLike[str]) -> Job:
     """Open a job folder. Raises InputError if it is not one."""
-    folder = Path(path).resolve()
+    folder = Path(os.path.expanduser(path)).resolve()
     if not is_job(folder):
         raise InputError(f"{path} is not a job folder. Name one of the folders that a run made under jobs/.")
     return Job(folder, store.read_plan(folder))

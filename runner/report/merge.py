@@ -13,6 +13,14 @@ from runner.records.plan import NO_PART_OF_A_RESULT, Plan, Slot
 from runner.records.trial import TrialResult
 
 
+@dataclass(frozen=True, order=True)
+class Commit:
+    """A commit of a git repository that tasks came from."""
+
+    url: str
+    commit: str
+
+
 @dataclass(frozen=True)
 class Merged:
     jobs: list[Path]
@@ -26,6 +34,7 @@ class Merged:
     warnings: list[str] = field(default_factory=list)
     # What the report calls each task, by its own name and digest.
     task_names: dict[tuple[str, str], str] = field(default_factory=dict)
+    commits: list[Commit] = field(default_factory=list)
 
     def only(self, wanted: Callable[[str, str], bool]) -> "Merged":
         """The part whose task and agent are wanted."""
@@ -65,7 +74,13 @@ def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
         unassigned=sum(job.planned - len(job.trials) for job in jobs if not job.plan),
         warnings=warnings + _mixed_bases(trials),
         task_names=tasks,
+        commits=_commits(jobs),
     )
+
+
+def _commits(jobs: list[Job]) -> list[Commit]:
+    origins = {task.origin for job in jobs if job.plan for task in job.plan.tasks}
+    return sorted({Commit(origin.url, origin.commit) for origin in origins if origin})
 
 
 def _renamed(trial: TrialResult, task: str, agent: str) -> TrialResult:

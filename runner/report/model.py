@@ -14,7 +14,7 @@ from runner.records.plan import Slot
 from runner.records.trial import TrialResult
 from runner.report import statistics
 from runner.report.flags import ChangedScore, changed_score
-from runner.report.merge import Merged
+from runner.report.merge import Commit, Merged
 from runner.report.statistics import Difference, Estimate, Sample
 
 FORMAT = 1
@@ -79,6 +79,7 @@ class Report(Counts):
     agents: list[AgentSummary]
     tasks: list[TaskSummary]
     changed_scores: list[ChangedScore]
+    commits: list[Commit]
     warnings: list[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -106,6 +107,7 @@ def build_report(merged: Merged, baseline: str | None = None) -> Report:
         ],
         tasks=_tasks(merged.trials, merged.missing, measures),
         changed_scores=list(filter(None, map(changed_score, merged.trials))),
+        commits=merged.commits,
         warnings=[*merged.warnings, *_cautions(merged, measures)],
     )
 

@@ -13,6 +13,7 @@ from runner.report.model import AgentSummary, Counts, Report, TaskSummary
 from runner.report.statistics import Difference, Estimate, verdict
 
 NOTHING = "-"
+MOST_COMMITS = 20
 SCORE_COLUMNS = ["Mean", "95% interval", "Over", "Graded", "Errors", "Errors as 0"]
 PASS_NOTE = "The chance of a full score in k attempts, on the problems with k or more graded."
 
@@ -78,6 +79,7 @@ def summary_tables(report: Report) -> list[Table]:
         _per_agent("pass@k", "k", report, lambda row: row.pass_at_k, PASS_NOTE),
         spend_table(report),
         trouble_table(report),
+        commits_table(report),
     ]
     return [table for table in tables if table.rows]
 
@@ -178,6 +180,12 @@ def trouble_table(report: Report) -> Table:
             rows.append([row.agent, "tampering", "flagged", whole(row.tampered)])
     header = ["Agent", "What", "Outcome", "Trials"]
     return Table("Errors, early stops and flags", header, rows, text_columns=3)
+
+
+def commits_table(report: Report) -> Table:
+    rows = [[one.url, one.commit] for one in report.commits[:MOST_COMMITS]]
+    note = f"The JSON has all {len(report.commits):,}." if len(report.commits) > MOST_COMMITS else ""
+    return Table("Tasks from git", ["Repository", "Commit"], rows, note, text_columns=2)
 
 
 def within_jobs(jobs: list[str]) -> Callable[[str], str]:
