@@ -1,12 +1,12 @@
 """Giving a container the network that each of its phases is allowed, and no more."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from runner.bundle.task import Network
 from runner.sandbox.archive import Member
-from runner.sandbox.protocol import Abilities, ConnectionHandler, Sandbox
+from runner.sandbox.protocol import Abilities, ConnectionHandler, Sandbox, ServiceProxy
 
 if TYPE_CHECKING:
     from runner.sandbox.network.relay import Relay, RelayFailure
@@ -28,7 +28,8 @@ class NetworkAccess:
         self.network: Literal["none", "open", "host"] = "none"
         self.ports: dict[int, ConnectionHandler] = {}
         self.files: list[Member] = []
-        self._baseline = baseline
+        self.service_proxy: ServiceProxy | None = None
+        self._baseline = self._current = baseline
         self._trust: dict[str, str] = {}
         self._relay: Relay | None = None
         modes = {network.mode for network in (baseline, *phases)}
@@ -47,18 +48,28 @@ class NetworkAccess:
             self._relay = relay.Relay(log)
             self.ports = {relay.PORT: self._relay.handle}
             self._allow(baseline)
+            if modes == {"public"}:
+                self.service_proxy = ServiceProxy(self.ports, self.env(), self.files)
 
-    def env(self, *services: str) -> dict[str, str]:
-        """The variables of a container: certificates, and the relay for all hosts but `services`."""
+    def env(self) -> dict[str, str]:
+        """The variables of a container: certificates, and the way to the relay."""
+        return {**self._trust, **self._proxy_env(self._baseline, ())}
+
+    def service_env(self, sandbox: Sandbox, phase: Network | None = None) -> dict[str, str]:
+        """What a command needs beyond the container's own variables, in `phase` or else the current one.
+
+        It reaches compose services directly, and a loopback address that the phase lists by the relay.
+        """
+        needed = self._proxy_env(phase or self._current, sandbox.services)
+        return {} if needed == self._proxy_env(self._baseline, ()) else needed
+
+    def _proxy_env(self, network: Network, services: Iterable[str]) -> dict[str, str]:
         if self._relay is None:
-            return self._trust
+            return {}
+        from runner.sandbox.network.policy import Policy
         from runner.sandbox.network.relay import proxy_env
 
-        return {**self._trust, **proxy_env(services)}
-
-    def service_env(self, sandbox: Sandbox) -> dict[str, str]:
-        """What commands need beyond the container's own variables, to reach its compose services directly."""
-        return self.env(*sandbox.services) if sandbox.services else {}
+        return proxy_env(Policy.of(network.mode, network.allowed_hosts), services)
 
     @contextmanager
     def phase(self, network: Network) -> Iterator[None]:
@@ -76,5 +87,6 @@ class NetworkAccess:
         self._allow(Network("no-network"))
 
     def _allow(self, network: Network) -> None:
+        self._current = network
         if self._relay:
             self._relay.allow(network.mode, network.allowed_hosts)

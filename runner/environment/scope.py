@@ -87,6 +87,7 @@ class Scope(ExitStack):
             env={**access.env(), **resolve_env(environment.env, self.host_variables)},
             workdir=environment.workdir,
             ports=access.ports,
+            service_proxy=access.service_proxy,
         )
 
     def start(self, spec: SandboxSpec, files: Sequence[Member]) -> Sandbox:

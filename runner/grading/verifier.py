@@ -125,7 +125,7 @@ class Verifier:
             sandbox = self._start_on_snapshot(work, network) if work.mode == "snapshot" else self._reuse(work)
         work.patch.finish(sandbox)
         env = {
-            **network.service_env((work.sandbox or sandbox) if work.mode == "snapshot" else sandbox),
+            **network.service_env((work.sandbox or sandbox) if work.mode == "snapshot" else sandbox, rules),
             **resolve_env(step.verifier.env, scope.host_variables),
             "RUNNER_STEP": step.name,
             **({} if scope.seed is None else {"RUNNER_SEED": str(scope.seed)}),

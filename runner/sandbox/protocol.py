@@ -192,8 +192,7 @@ class ServiceProxy:
     """The way out for the compose services of a sandbox whose own way out is one of its `ports`."""
 
     ports: Mapping[int, ConnectionHandler]
-    # The variables that lead to it, given the host names that are reached directly.
-    env: Callable[..., Mapping[str, str]]
+    env: Mapping[str, str]
     files: Sequence[Member] = ()
 
 

@@ -1,9 +1,10 @@
 """Network modes from end to end. Every server is ours, on the host's loopback.
 
-They listen on 127.0.0.2, since a sandbox keeps 127.0.0.1 for itself and would not send it to the relay.
+They listen on 127.0.0.2, since a sandbox keeps 127.0.0.1 for itself unless the task lists it.
 """
 
 import io
+import json
 import shutil
 import ssl
 import subprocess
@@ -98,6 +99,48 @@ def test_an_override_holds_for_its_phase_alone(run, site, phase, mode):
         toml, f"get agent {site.url}/agent", "--verifier-mode", mode, test=f"get verifier {site.url}/verifier"
     )
     assert [path for _, path, _ in site.seen] == [f"/{phase}"]
+
+
+@pytest.mark.parametrize(("phase", "host"), [("verifier", "127.0.0.1"), ("agent", "localhost")])
+def test_a_listed_loopback_address_is_the_hosts_in_that_phase_alone(run, phase, host):
+    toml = f'[environment]\nnetwork_mode = "no-network"\n[{phase}]\n{ALLOWLIST.replace(HOST, host)}'
+    with serving(Site) as site:
+        url = f"http://{host}:{site.port}"
+        (logs,) = run(toml, f"get agent {url}/agent", test=f"get verifier {url}/verifier")
+    assert [path for _, path, _ in site.seen] == [f"/{phase}"]
+    assert "Connection refused" in logs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["public", "allowlist"])
+def test_compose_services_are_reached_directly_and_get_out_only_in_a_public_task(run, backend, site, mode):
+    """The server stands in for the host's proxy, and answers for far.test."""
+    if mode == "public" and backend.abilities.open_network:
+        pytest.skip("services get out over the engine's own network, as its tests show")
+    compose = """\
+        services:
+          web:
+            image: ${MAIN_IMAGE_NAME}
+            command: [bash, -c, "${PRELUDE}get web http://far.test/ > page; exec python3 -m http.server 80"]
+        """
+    toml = f"""\
+        [environment]
+        network_mode = "{mode}"
+        allowed_hosts = {["far.test"] if mode == "allowlist" else []}
+        env.PRELUDE = {json.dumps(PRELUDE)}
+        healthcheck.command = "python3 -c 'import urllib.request as u; u.urlopen(\\"http://web/page\\")'"
+        healthcheck.interval_sec = 0.2
+        healthcheck.retries = 100
+        """
+    (logs,) = run(
+        toml,
+        "get main http://far.test/main; get page http://web/page",
+        files={"environment/docker-compose.yaml": compose},
+        env={"http_proxy": site.url, "no_proxy": ""},
+    )
+    assert "main hello" in logs
+    assert ("page web hello" if mode == "public" else "page web <urlopen error") in logs
+    assert len(site.seen) == (2 if mode == "public" else 1)
 
 
 def test_host_network_needs_no_proxy(run, backend, site):

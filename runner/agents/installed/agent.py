@@ -24,6 +24,7 @@ from runner.models.gateway.server import Gateway
 from runner.models.prices import has_price
 from runner.models.providers import base, find_connection
 from runner.sandbox.archive import Member, emptied
+from runner.sandbox.network.policy import Policy
 from runner.sandbox.protocol import Backend, ConnectionHandler, Exit, Image, Progress
 
 # Each trial takes the next, since with --host-network they share one loopback. No common server uses these.
@@ -119,10 +120,14 @@ class InstalledAgent(Agent):
             server.model_copy(update={"headers": resolve_headers(server.headers, assignment.host_variables)})
             for server in environment.mcp_servers
         ]
+        network = assignment.step.agent.network
+        # Where the task lists 127.0.0.1, that address goes to the relay and means the host.
+        own_hosts = Policy.of(network.mode, network.allowed_hosts).own_hosts()
+        address = "127.0.0.1" if "127.0.0.1" in own_hosts else "0.0.0.0"
         return LaunchSettings(
             prompt=assignment.step.prompt,
             model=self._model,
-            gateway_url=f"http://127.0.0.1:{self._port}",
+            gateway_url=f"http://{address}:{self._port}",
             token=self._gateway.token,
             options=self._options,
             mcp_servers=servers,

@@ -1,6 +1,7 @@
 """What both back ends settle about a compose file before they start it: its images, and its refusals."""
 
 import os
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,6 +65,12 @@ def with_settings(image: Image, service: Model) -> Image:
         workdir=service.get("working_dir") or image.workdir,
         user=service.get("user") or image.user,
     )
+
+
+def past_the_proxy(env: Mapping[str, str], services: Collection[str]) -> dict[str, str]:
+    """The variables, with the services added to the hosts that are reached without a proxy."""
+    direct = {name: ",".join([env[name], *services]) for name in ("no_proxy", "NO_PROXY") if name in env}
+    return {**env, **direct}
 
 
 def _check_logs(file: Path, model: Model) -> None:

@@ -81,6 +81,10 @@ class Policy:
             return None
         return f"{address} is local to the machine that runs the task, and is not in the task's allowed_hosts"
 
+    def own_hosts(self) -> list[str]:
+        """The names by which a sandbox means its own loopback. One that the policy lists means the host's."""
+        return [*(host for host in ("localhost", "127.0.0.1", "::1") if self.refusal(host)), "0.0.0.0"]
+
     def _lists(self, host: str, literal: Address | None) -> bool:
         # A name never matches an address entry: to look up unlisted names would let data out through DNS.
         if literal is not None:

@@ -25,10 +25,10 @@ REMEMBERED_LINES = 10_000
 MOST_FAILURES = 50
 
 
-def proxy_env(direct_hosts: Iterable[str] = ()) -> dict[str, str]:
-    """The variables that send a sandbox's programs to the relay, except for loopback and `direct_hosts`."""
+def proxy_env(policy: Policy, services: Iterable[str] = ()) -> dict[str, str]:
+    """The variables that send a sandbox's programs to the relay, except for its own loopback and services."""
     url = f"http://127.0.0.1:{PORT}"
-    direct = ",".join(dict.fromkeys(["localhost", "127.0.0.1", "::1", "0.0.0.0", *direct_hosts]))
+    direct = ",".join(dict.fromkeys([*policy.own_hosts(), *services]))
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
     return {**lower, **{name.upper(): value for name, value in lower.items()}, "NODE_USE_ENV_PROXY": "1"}
 

@@ -202,6 +202,12 @@ def test_parallel_public_trials_on_the_hosts_network_each_have_a_gateway_and_web
     assert proxy.seen == []
 
 
+def test_the_gateway_is_still_reached_where_the_task_lists_the_hosts_loopback(run):
+    toml = '[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.1"]\n'
+    ran = run(CODEX, playing(CODEX.shell(SOLVE)), files={"task.toml": toml})
+    assert ran.ending == ("graded", 1, "finished")
+
+
 def test_an_interrupt_ends_the_program_and_cancels_the_trial(tmp_path, native):
     asked = threading.Event()
     with CLAUDE.server(lambda _: asked.set() or Hang()) as server:

@@ -7,7 +7,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -167,3 +167,55 @@ def test_an_output_callback_that_raises_ends_the_command(sandbox):
     with pytest.raises(ZeroDivisionError):
         sandbox.run(Command(["yes"], output=lambda _: 1 / 0))
     eventually(lambda: not sandbox.busy())
+
+
+COMPOSED = """
+import pathlib, sys
+from runner.sandbox.backends import open_backend
+from runner.sandbox.protocol import *
+backend = open_backend("native")
+spec = SandboxSpec(Image(sys.argv[1]), compose=Compose(pathlib.Path(sys.argv[2])))
+try:
+    sandbox = backend.start(spec)
+except BuildError:
+    sandbox = None
+print(backend.runtime.store.folder / backend.runtime.store.run_folder, flush=True)
+sys.stdin.readline()
+sandbox.end()
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("ending", ["end", "kill", "failure"])
+def test_no_service_or_volume_outlives_its_project(image, tmp_path, ending):
+    file, job = tmp_path / "docker-compose.yaml", "false" if ending == "failure" else "true"
+    file.write_text(f"""
+        services:
+          db:
+            image: $MAIN_IMAGE_NAME
+            command: sh -c 'setsid sleep 1000 & touch /data/up; wait'
+            volumes: ["data:/data"]
+            healthcheck: {{test: test -e /data/up, interval: 20ms, retries: 1000}}
+          job: {{image: $MAIN_IMAGE_NAME, command: "{job}", depends_on: [db]}}
+          main: {{depends_on: {{job: {{condition: service_completed_successfully}}}}}}
+        volumes: {{data: }}
+        """)
+
+    def sleeping():
+        with suppress(OSError):
+            return any(
+                b"1000\0" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in descendants(runner.pid)
+            )
+        return True
+
+    argv = [sys.executable, "-c", COMPOSED, image.id, file]
+    with subprocess.Popen(argv, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as runner:
+        folder, family = Path(runner.stdout.readline().strip()), descendants(runner.pid)
+        if ending != "failure":
+            assert sleeping() and list(folder.glob("*/up"))
+        if ending == "end":
+            print(file=runner.stdin, flush=True)
+        if ending != "kill":
+            eventually(lambda: not sleeping() and not list(folder.glob("[0-9]*")))
+        runner.kill()
+        eventually(lambda: not set(family) & set(processes()) and not folder.exists())

@@ -78,3 +78,16 @@ def test_every_spelling_of_an_address_is_the_same_host(address):
 def test_what_is_no_host_is_refused(host):
     with pytest.raises(ValueError, match="not a host name"):
         canonical(host)
+
+
+@pytest.mark.parametrize(
+    ("listed", "own"),
+    [
+        (["example.com", "0.0.0.0/0"], ["localhost", "127.0.0.1", "::1"]),
+        (["127.0.0.1"], ["localhost", "::1"]),
+        (["LocalHost", "::1"], ["127.0.0.1"]),
+        (["127.0.0.0/8"], ["localhost", "::1"]),
+    ],
+)
+def test_a_listed_loopback_address_is_no_longer_the_sandboxs_own(listed, own):
+    assert Policy.of("allowlist", listed).own_hosts() == [*own, "0.0.0.0"]

@@ -6,6 +6,7 @@ import socket
 import httpx
 import pytest
 
+from runner.sandbox.network.policy import Policy
 from runner.sandbox.network.relay import PORT, Relay, proxy_env
 from tests.support.web import Site, exchange, listening, serving
 
@@ -163,7 +164,7 @@ def test_the_hosts_no_proxy_is_honoured(relay, site, monkeypatch, no_proxy):
 
 
 def test_the_variables_come_in_both_cases_and_spare_local_hosts():
-    env = proxy_env(["db"])
+    env = proxy_env(Policy(), ["db"])
     assert env["http_proxy"] == env["HTTPS_PROXY"] == f"http://127.0.0.1:{PORT}"
     assert env["no_proxy"] == env["NO_PROXY"]
     assert {"localhost", "127.0.0.1", "db"} <= set(env["no_proxy"].split(","))

@@ -13,7 +13,7 @@ from typing import Any
 from runner.common.errors import InputError
 from runner.common.masking import mask
 from runner.sandbox import archive
-from runner.sandbox.compose.checks import check_model, image_source, with_settings
+from runner.sandbox.compose.checks import check_model, image_source, past_the_proxy, with_settings
 from runner.sandbox.compose.documents import Model
 from runner.sandbox.compose.reader import MAIN, map_text, read_model, variables_of
 from runner.sandbox.docker.compose import edits
@@ -113,7 +113,8 @@ class ComposeProject:
             if each["type"] == "volume" and not each.get("read_only")
         ]
         image = replace(with_settings(spec.image, main), volumes=(*spec.image.volumes, *volumes))
-        sandbox.spec = replace(spec, image=image)
+        sandbox.spec = spec = replace(spec, image=image, env=past_the_proxy(spec.env, model["services"]))
+        sandbox.set_env(spec.env)
         copies = edits.replace_mounts(model, self._compose)
         if spec.network == "none":
             edits.make_offline(model, podman=self._engine.is_podman)

@@ -122,6 +122,10 @@ class DockerContainer:
                 self._check_running()
             raise
 
+    def set_env(self, env: Mapping[str, str]) -> None:
+        """Replace the variables that every later command gets."""
+        self._env = env
+
     def open_exec(
         self, command: Command, argv: Sequence[str], env: Mapping[str, str], *, terminal: bool = False
     ) -> tuple[str, Stream]:

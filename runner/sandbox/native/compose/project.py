@@ -11,7 +11,7 @@ from typing import NoReturn
 from runner.common.cancel import Cancel
 from runner.common.masking import mask
 from runner.sandbox.archive import Member
-from runner.sandbox.compose.checks import image_source, with_settings
+from runner.sandbox.compose.checks import image_source, past_the_proxy, with_settings
 from runner.sandbox.compose.documents import Model
 from runner.sandbox.compose.long_form import seconds
 from runner.sandbox.compose.reader import MAIN, start_order
@@ -94,7 +94,14 @@ class NativeProject:
             runs = task.run_entrypoint and (entrypoint or command)
             argv = [*entrypoint, *(command or IDLE_COMMAND)] if runs else []
             resources = limits_of(definition, task.resources)
-            spec = replace(task, image=image, resources=resources, run_entrypoint=False, compose=None)
+            spec = replace(
+                task,
+                image=image,
+                env=past_the_proxy(task.env, self._addresses),
+                resources=resources,
+                run_entrypoint=False,
+                compose=None,
+            )
         else:
             # An entrypoint of the file's own sets the image's command aside.
             inherited = () if definition.get("entrypoint") else image.command
@@ -102,7 +109,7 @@ class NativeProject:
                 raise BuildError(f"{self._compose.file}: the service {name} has no command. Give it one.")
             spec, files = SandboxSpec(image, resources=limits_of(definition, Resources())), ()
             if proxy := task.service_proxy:
-                env = {**proxy.env(*self._addresses), **image.env}
+                env = {**past_the_proxy(proxy.env, self._addresses), **image.env}
                 spec, files = replace(spec, env=env, ports=proxy.ports), proxy.files
         hosts = {other: str(address) for other, address in self._addresses.items()}
         if len(hosts) == 1:
