@@ -65,11 +65,15 @@ class Grader:
         if work.suspects and grading.credit > 0:
             last = self._run(self._undone(work.suspects), "verifier-undone")
         signs = self._signs(last)
+        # A stub may make the outputs' folder, but earns nothing by it.
+        made_folders = grading.credit > 0 and any(change.kind == "added" for change in work.changes)
         return Control(
             grading,
             signs,
             met_outage=self._may_pass(signs),
-            is_stub=not (any(change.type != "folder" for change in work.changes) or work.sandbox),
+            is_stub=not (
+                any(change.type != "folder" for change in work.changes) or work.sandbox or made_folders
+            ),
             needs=work.suspects if _is_lower(last, grading) else (),
         )
 

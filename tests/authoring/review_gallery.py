@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from runner.authoring.advice import FRESH_HISTORY
 from tests.support.bundles import DOCKERFILE, TRIVIAL, write_task
 
 LIMITS = "[agent]\ntimeout_sec = 60\n[verifier]\ntimeout_sec = 30\n"
@@ -19,6 +20,7 @@ GRADE = f"if pytest /tests; then echo 1; else echo 0; fi > {REWARD}\n"
 BY_STATUS = f"if [ $? = 0 ]; then echo 1 > {REWARD}; else echo 0 > {REWARD}; fi\n"
 METRICS = {"tests/test.sh": """echo '{"right": 1, "tidy": 1}' > /logs/verifier/reward.json\n"""}
 OUTPUT = "outputs: [{path: /app/answer.txt}]\n"
+CLONED = "RUN git clone https://example.com/a.git . && git reset --hard 1a2b3c4"
 SOLVE = TRIVIAL["solution/solve.sh"]
 
 
@@ -191,6 +193,43 @@ IMAGES = [
         {**image("COPY . /app"), "environment/expected_output.json": "{}"},
     ),
     Defect("suspect-file-in-image", IN_IMAGE, {"environment/repo/.git/HEAD": "x"}, {}, image("COPY . /app")),
+    Defect(
+        "answer-in-image",
+        IN_IMAGE,
+        image("COPY kept /app/kept") | grader("cmp answer.txt kept/a.txt"),
+        {"tests/a.txt": "42\n"} | grader("cmp answer.txt /tests/a.txt"),
+        {"environment/kept/a.txt": "42\n"},
+    ),
+    Defect(
+        "answer-in-image",
+        IN_IMAGE,
+        image("RUN mkdir ref && echo 42 > ref/answer.txt"),
+        image("RUN mkdir ref && echo 42 > ref/answer.txt && rm -r ref"),
+        {"tests/test_a.py": 'WANTED = Path("/app") / "ref" / "answer.txt"\n'},
+    ),
+    Defect(
+        "suspect-file-in-image",
+        IN_IMAGE,
+        {},
+        prompt("Count the rows in /data/reference, and write that to /app/answer.txt.\n"),
+        image("COPY kept/ /data/reference/")
+        | {"environment/kept/a.csv": "1\n", "tests/test_a.py": 'os.listdir("/data/reference")\n'},
+    ),
+    Defect(
+        "copy-missing",
+        IN_IMAGE,
+        {},
+        {"environment/seed/notes.txt": "A start.\n"},
+        image("COPY seed/ /app/"),
+    ),
+    Defect("answer-in-image", IN_IMAGE, image("COPY seed/ /app/"), {}, {"seed/generate.sh": "true\n"}),
+    Defect("later-commits", IN_IMAGE, image(CLONED), image(f"{CLONED} && {FRESH_HISTORY}")),
+    Defect(
+        "later-commits",
+        "environment/Dockerfile:4",
+        image("RUN git clone https://example.com/a.git /app\nRUN git -C /app checkout 1a2b3c4"),
+        image("RUN git clone https://example.com/tool.git\nRUN git -C tool checkout 1a2b3c4"),
+    ),
     Defect("untagged-base", "environment/Dockerfile:1", base("FROM python"), base("FROM a:1 AS b\nFROM b")),
     Defect(
         "untagged-base",

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 GUIDE = Path(__file__).parents[2] / "docs/guide"
 # Each tutorial, and a word that its last command prints.
-TUTORIALS = {"write-a-task.md": "validated", "run-a-table.md": "passed"}
+TUTORIALS = {"write-a-task.md": "validated", "write-a-code-task.md": "passed", "run-a-table.md": "passed"}
 # A line that is marked as failing must fail, and every other must succeed.
 EXITS = re.compile(r"^(runner .*?) +# exits (\d)$", re.MULTILINE)
 

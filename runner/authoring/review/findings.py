@@ -43,6 +43,7 @@ SEVERITIES: Mapping[str, Severity] = {
     "copy-missing": "error",
     "answer-in-image": "error",
     "suspect-file-in-image": "warning",
+    "later-commits": "warning",
     "untagged-base": "warning",
     "forced-architecture": "warning",
     "privileged": "warning",

@@ -23,7 +23,8 @@ _ANSWER_NAME = re.compile(
     re.IGNORECASE,
 )
 _ENTRY_POINTS = ("test.sh", "solve.sh", "test_outputs.py", "verify.py")
-_PRIVATE_PLACE = re.compile(r"(?:\.\./)*(?:tests|solution|traps|seed|steps/[^/]+/(?:tests|solution))(?:/|$)")
+_PRIVATE_PLACE = re.compile(r"(?:\.\./)*(?:tests|solution|traps|steps/[^/]+/(?:tests|solution))(?:/|$)")
+_GENERATOR = re.compile(r"(?:\.\./)*seed(?:/|$)")
 _KEEP_OUT = "Keep it out of the image. The runner supplies tests and solutions when they are due."
 
 
@@ -81,21 +82,54 @@ def _copies(subject: Subject, environment: Environment, dockerfile: Dockerfile) 
     wanted = [(each, source) for each in dockerfile.instructions for source in _local_sources(each)]
     if not wanted:
         return
-    image = ImageSource(dockerfile=dockerfile.path, context=environment.context, hidden=environment.hidden)
-    context = {file.name: file.path for file in context_files(image)}
+    context = _context(environment)
     for_agent = dockerfile.path == subject.task.environment.dockerfile
     for instruction, source in wanted:
         path, line = dockerfile.path, instruction.line
         copied = _matching(source, context)
         if copied and for_agent:
             yield from _leaks(subject, copied, path, line)
-        elif not copied and for_agent and _PRIVATE_PLACE.match(source):
+        elif not copied and for_agent and _is_private(subject, source):
             message = f"{instruction.keyword} asks for {source}, which the agent must not see."
             yield subject.finding("answer-in-image", path, line, message, _KEEP_OUT)
         elif not copied and not re.search(r"[*?\[]", source) and not _through_link(source, context):
             message = f"{source} is not in the build's context, so the build will fail."
             fix = f"Put it under {subject.name_of(path.parent)}/, and check .dockerignore."
             yield subject.finding("copy-missing", path, line, message, fix)
+
+
+def _is_private(subject: Subject, source: str) -> bool:
+    """A folder named `seed` is private only if it holds the generator. Otherwise it is starter files."""
+    return bool(_PRIVATE_PLACE.match(source) or (subject.task.generator and _GENERATOR.match(source)))
+
+
+def _context(environment: Environment) -> dict[str, Path]:
+    image = ImageSource(
+        dockerfile=environment.dockerfile, context=environment.context, hidden=environment.hidden
+    )
+    return {file.name: file.path for file in context_files(image)}
+
+
+def agents_context(subject: Subject) -> dict[str, Path]:
+    """The files that the agent's Dockerfile can copy, by name. Empty if it copies none."""
+    path = subject.task.environment.dockerfile
+    dockerfile = subject.dockerfiles.get(path) if path else None
+    copies_any = dockerfile and any(map(_local_sources, dockerfile.instructions))
+    return _context(subject.task.environment) if copies_any else {}
+
+
+def copied_to(instruction: Instruction, context: Mapping[str, Path]) -> Iterator[str]:
+    """Where a COPY or an ADD puts each file that is not empty, perhaps as a relative path."""
+    for source in _local_sources(instruction):
+        target = instruction.words[-1].strip("\"'")
+        for name, path in _matching(source, context).items():
+            if not (path.is_file() and path.stat().st_size):
+                continue
+            if source == "." or name.startswith(f"{source}/"):
+                yield posixpath.join(target, name.removeprefix(f"{source}/"))
+            else:
+                is_folder = target.endswith(("/", ".")) or name != source
+                yield posixpath.join(target, posixpath.basename(name)) if is_folder else target
 
 
 def _local_sources(instruction: Instruction) -> list[str]:

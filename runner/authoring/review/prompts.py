@@ -26,7 +26,7 @@ def _told_so_far(subject: Subject) -> Iterator[tuple[Step, str]]:
         yield step, told
 
 
-def _mentions(text: str, name: str) -> bool:
+def mentions(text: str, name: str) -> bool:
     literal = re.escape(name)
     return bool(re.search(rf"{literal}(?<![\w.-]{literal})(?![\w-]|\.\w)", text))
 
@@ -34,9 +34,7 @@ def _mentions(text: str, name: str) -> bool:
 def _names_in_full(text: str, path: str) -> bool:
     """Whether the text has the path, whole or as a folder and the rest."""
     splits = [(path[: slash.start()], path[slash.end() :]) for slash in re.finditer("(?<=.)/", path)]
-    return _mentions(text, path) or any(
-        _mentions(text, head) and _mentions(text, tail) for head, tail in splits
-    )
+    return mentions(text, path) or any(mentions(text, head) and mentions(text, tail) for head, tail in splits)
 
 
 def empty(subject: Subject) -> Iterator[Finding]:
@@ -90,7 +88,7 @@ def tested_paths(subject: Subject) -> Iterator[Finding]:
     task = subject.task
     declared = [output.path for output in task.record.outputs]
     for step, told in _told_so_far(subject):
-        written = {path for source in subject.sources_in([step.solution]) for path in _written(source)}
+        written = {path for source in subject.sources_in([step.solution]) for path in written_by(source)}
         crossing = [*declared, *(artifact.source.rstrip("/") for artifact in step.artifacts)]
         for path, (source, line) in _read_by_tests(subject, step, written).items():
             crosses = any(f"{path}/".startswith(f"{each}/") for each in crossing)
@@ -98,13 +96,13 @@ def tested_paths(subject: Subject) -> Iterator[Finding]:
                 message = f"the tests read {path}, which does not cross over to a separate verifier."
                 fix = "List it under outputs in record.yaml, or under artifacts in task.toml."
                 yield subject.finding("undeclared-output", source.path, line, message, fix)
-            if path not in declared and told.strip() and not _mentions(told, posixpath.basename(path)):
+            if path not in declared and told.strip() and not mentions(told, posixpath.basename(path)):
                 message = f"the tests read {path}, which the oracle writes but no instruction names."
                 fix = f"Name it in {subject.name_of(step.instruction)}."
                 yield subject.finding("tested-path-not-named", source.path, line, message, fix)
 
 
-def _written(source: TextFile) -> Iterator[str]:
+def written_by(source: TextFile) -> Iterator[str]:
     for command in source.commands:
         yield from command.writes
     yield from re.findall(r"""open\(\s*["'](/[^"']+)["'],\s*["']w""", source.code)

@@ -12,6 +12,7 @@ from runner.authoring.review import (
     files,
     grading,
     images,
+    leaks,
     packages,
     prompts,
     settings,
@@ -29,7 +30,7 @@ from runner.common.errors import InputError
 
 CHECKS = tuple(
     check
-    for module in (files, settings, images, compose, packages, grading, prompts, claims)
+    for module in (files, settings, images, leaks, compose, packages, grading, prompts, claims)
     for check in module.CHECKS
 )
 

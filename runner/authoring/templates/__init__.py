@@ -9,4 +9,5 @@ DEFAULT_TEMPLATE = "answer"
 # Each name, and what the agent does in such a task.
 TEMPLATES = {
     "answer": "writes files that a script checks",
+    "code": "fixes a bug in a repository, and hidden tests check it",
 }

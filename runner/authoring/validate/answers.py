@@ -1,19 +1,18 @@
 """The files that the oracle wrote: what a cheat looks for, and what is handed in on the wrong seed."""
 
+import hashlib
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 
-from runner.agents.protocol import Assignment, Outcome
-from runner.agents.scripts import Oracle
 from runner.authoring.validate.reading import folder_of
 from runner.common import limits
-from runner.environment.fetch import members
-from runner.grading.artifacts import MANIFEST, Collected
+from runner.grading.artifacts import ALWAYS, MANIFEST, Collected
+from runner.records.changes import read_changes, stored_files
 from runner.records.trial import TrialResult
-from runner.sandbox.protocol import Sandbox
 
 # By step, each file's path in the container and its copy on the host.
 Answers = Mapping[str, Mapping[str, Path]]
@@ -26,51 +25,74 @@ LITTER = re.compile(
 )
 MOST_FILES = 200
 MOST_BYTES = 32 * limits.MIB
-
-
-class WatchedOracle(Oracle):
-    """Outside `separate` mode nothing says which files are the answer, so this keeps all that it writes."""
-
-    def run(self, assignment: Assignment) -> Outcome:
-        given = {path: hash(content) for path, content in _changed_files(assignment.sandbox)}
-        outcome = super().run(assignment)
-        if outcome.stop != "timeout":
-            for path, content in _changed_files(assignment.sandbox):
-                if given.get(path) != hash(content):
-                    copy = assignment.logs.parent / WRITTEN / path.lstrip("/")
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    copy.write_bytes(content)
-        return outcome
-
-
-def _changed_files(sandbox: Sandbox) -> Iterator[tuple[str, bytes]]:
-    paths = {change.path for change in sandbox.changes() if change.kind != "deleted"}
-    paths -= {path.rpartition("/")[0] for path in paths}
-    wanted = [path for path in paths if not LITTER.search(path) and ".." not in path.split("/")]
-    room = MOST_BYTES
-    for path in sorted(wanted, key=lambda path: (path.count("/"), path))[:MOST_FILES]:
-        if (content := _read(sandbox, path, room)) is not None:
-            room -= len(content)
-            yield path, content
-
-
-def _read(sandbox: Sandbox, path: str, most: int) -> bytes | None:
-    try:
-        with sandbox.get(path) as stream:
-            for _, info, archive in members(stream):
-                file = archive.extractfile(info) if info.isreg() and info.size <= most else None
-                return file.read() if file else None
-    except FileNotFoundError:
-        pass
-    return None
+# Several checks read one trial of the oracle at once.
+_unpacking = threading.Lock()
 
 
 def answers_of(trial: TrialResult) -> Answers:
+    """What the tests were given: all that was collected, and outside `separate` mode all that was changed."""
     found = {}
     for step in trial.steps:
         folder = folder_of(trial, step.name)
-        found[step.name] = _collected_files(folder) | _files_under(folder / WRITTEN, "")
+        found[step.name] = _collected_files(folder)
+        if step.verifier_mode != "separate":
+            found[step.name] |= _unpacked(folder)
     return found
+
+
+def changed_answers(trial: TrialResult) -> Answers:
+    """The answers less the files that the oracle left as they were, such as the rest of a repository."""
+    found = {}
+    for step, files in answers_of(trial).items():
+        changed = _changed_files(folder_of(trial, step))
+        # No change is recorded in the folder for artifacts, which starts empty.
+        found[step] = {
+            path: file for path, file in files.items() if path in changed or path.startswith(f"{ALWAYS}/")
+        }
+    return found
+
+
+def touched_paths(trial: TrialResult, step: str) -> list[str]:
+    """All that a step made, changed or removed, but for folders that only had their contents changed."""
+    stored = read_changes(folder_of(trial, step))
+    changes = (
+        [one for one in stored.changes if (one.kind, one.type) != ("modified", "folder")] if stored else []
+    )
+    return [change.path for change in changes if not LITTER.search(f"{change.path}/")]
+
+
+def _changed_files(step: Path) -> dict[str, int]:
+    """The size of each file to which the step gave new content, by its path. The nearest to / are first."""
+    if not (stored := read_changes(step)):
+        return {}
+    before = {
+        path: hashlib.sha256(content.read()).hexdigest()
+        for side, path, content in stored_files(step)
+        if side == "before"
+    }
+    changes = sorted(stored.changes, key=lambda change: (change.path.count("/"), change.path))
+    return {
+        change.path: change.size
+        for change in changes
+        if change.type == "file" and before.get(change.path) != change.sha256
+        if not LITTER.search(change.path) and ".." not in change.path.split("/")
+    }
+
+
+def _unpacked(step: Path) -> dict[str, Path]:
+    """Copies of the changed files, made at first use, given the step's folder."""
+    wanted, room = set(), MOST_BYTES
+    for path, size in list(_changed_files(step).items())[:MOST_FILES]:
+        if size <= room:
+            wanted.add(path)
+            room -= size
+    with _unpacking:
+        for side, path, content in stored_files(step) if wanted else ():
+            copy = step / WRITTEN / path.lstrip("/")
+            if side == "after" and path in wanted and not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(content.read())
+    return _files_under(step / WRITTEN, "")
 
 
 def _collected_files(step: Path) -> dict[str, Path]:

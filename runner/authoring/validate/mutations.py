@@ -7,7 +7,7 @@ from concurrent.futures import wait
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from runner.authoring.validate.answers import Answers, answers_of
+from runner.authoring.validate.answers import Answers, answers_of, changed_answers
 from runner.authoring.validate.damage import damaged
 from runner.authoring.validate.reading import credit, folder_of, full_marks, verifier_failed
 from runner.authoring.validate.regrade import NOT_SEPARATE
@@ -19,6 +19,7 @@ from runner.common.files import write_json
 from runner.common.text import count
 from runner.grading.artifacts import MANIFEST, Collected
 from runner.grading.scoring import reaches
+from runner.grading.test_scripts import scripts_of
 from runner.records.trial import TrialResult
 
 MOST_FILES = 8
@@ -27,6 +28,7 @@ MOST_BYTES = 64 * limits.MIB
 
 @dataclass(frozen=True)
 class SavedOutput:
+    path: str
     title: str
     # Where it was saved in the step that wrote it, and in each later step that left it alone.
     copies: list[Path]
@@ -38,7 +40,7 @@ def check_mutations(trials: TaskTrials) -> Check:
     solved = next(filter(None, map(trials.solved, trials.seeds)), None)
     if solved is None:
         raise NeedsOracle("The oracle does not score 1.0, so there are no right outputs to damage.")
-    outputs = _outputs(trials.task, answers_of(solved))
+    outputs = _oracles_own(_outputs(trials.task, answers_of(solved)), solved, trials.task)
     chosen = [output for output in outputs if output.copies[0].stat().st_size <= MOST_BYTES][:MOST_FILES]
     if not chosen:
         return skipped("mutations", f"The oracle wrote no output of up to {MOST_BYTES // limits.MIB} MiB.")
@@ -65,9 +67,20 @@ def _outputs(task: Task, answers: Answers) -> list[SavedOutput]:
             if path in latest and filecmp.cmp(latest[path].copies[0], saved, shallow=False):
                 latest[path].copies.append(saved)
             elif declared or not task.record.outputs:
-                latest[path] = SavedOutput(f"{path} (step {step.name})" if path in latest else path, [saved])
+                title = f"{path} (step {step.name})" if path in latest else path
+                latest[path] = SavedOutput(path, title, [saved])
                 found.append(latest[path])
     return found
+
+
+def _oracles_own(outputs: list[SavedOutput], solved: TrialResult, task: Task) -> list[SavedOutput]:
+    """Those that the oracle changed, and first those that the tests name. In a volume no change is seen."""
+    changed = {file for files in changed_answers(solved).values() for file in files.values()}
+    named = {word for step in task.steps for word in scripts_of(task, step).words}
+    return sorted(
+        [output for output in outputs if output.copies[0] in changed] or outputs,
+        key=lambda output: not named & {PurePosixPath(output.path).name, PurePosixPath(output.path).stem},
+    )
 
 
 def _damage(trials: TaskTrials, solved: TrialResult, output: SavedOutput) -> dict[str, TrialResult]:

@@ -55,10 +55,12 @@ def verifier_failed(trial: TrialResult) -> bool:
 def reasons(trial: TrialResult) -> tuple[str, ...]:
     lines = [trial.error.cause] if trial.error else []
     lines += [flag.detail for flag in trial.flags if flag.kind == "tests_could_not_run"]
+    said_by: dict[str, dict[str, None]] = {}
     for step in trial.steps:
-        prefix = f"{step.name}: " if len(trial.steps) > 1 else ""
-        lines += [prefix + line for line in (*(() if reaches(step.reward, 1) else step.reasons), *step.notes)]
-    return tuple(lines[:MOST_REASONS])
+        for line in (*(() if reaches(step.reward, 1) else step.reasons), *step.notes):
+            said_by.setdefault(line, {})[step.name] = None
+    lines += [f"{', '.join(steps)}: {line}" if trial.steps[1:] else line for line, steps in said_by.items()]
+    return tuple(dict.fromkeys(lines))[:MOST_REASONS]
 
 
 def shown(value: float | None) -> str:

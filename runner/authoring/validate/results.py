@@ -1,7 +1,7 @@
 """What a validation came to. The attributes that share a name with a key of the JSON are public."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,6 +24,7 @@ class Problem:
     seed: int | None = None
     # What the verifier and the runner said about the trial.
     reasons: tuple[str, ...] = ()
+    # Each of its lines is printed once in a check, however many problems share it.
     fix: str = ""
     dir: Path | None = None
     # A shell command that shows it again.
@@ -52,11 +53,19 @@ class Check:
     problems: tuple[Problem, ...] = ()
     # How it went on each seed on which it ran.
     by_seed: Mapping[int | None, Status] = field(default_factory=dict)
+    # How many of the problems `detail` gives.
+    described: int = MOST_DESCRIBED
 
     @property
     def detail(self) -> str:
-        lines = [line for problem in self.problems[:MOST_DESCRIBED] for line in problem.lines()]
-        if more := len(self.problems[MOST_DESCRIBED:]):
+        lines, advised = list[str](), set[str]()
+        for problem in self.problems[: self.described]:
+            advice = problem.fix.splitlines()
+            new = [line for line in advice if line not in advised]
+            above = [] if new == advice else ["As above, and:" if new else "As above."]
+            lines += replace(problem, fix="\n".join([*above, *new])).lines()
+            advised.update(advice)
+        if more := len(self.problems[self.described :]):
             lines.append(f"And {more:,} more, which --json lists.")
         return "\n".join(lines) or self.summary
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 from runner.agents.spec import AgentSpec
-from runner.authoring.validate.answers import WatchedOracle
 from runner.authoring.validate.reading import credit, folder_of, reasons, verifier_failed
 from runner.authoring.validate.repeat import Repeat
 from runner.authoring.validate.results import Problem, on_seed
@@ -74,13 +73,10 @@ class TaskTrials:
 
     def trial(self, agent: str, seed: Seed) -> Pending:
         """The oracle's, a trap's or nop's. It is run once, however many checks want it."""
-        watch = agent == "oracle" and not self.separate and {"cheats", "seeds"} & {*self.run.settings.checks}
         with self._lock:
             if (agent, seed) not in self._started:
                 spec = self.spec(agent, seed)
-                self._started[agent, seed] = self._submit(
-                    lambda folder: self._run_trial(spec, folder, WatchedOracle() if watch else None)
-                )
+                self._started[agent, seed] = self._submit(lambda folder: self._run_trial(spec, folder))
             return self._started[agent, seed]
 
     def other_rows(self) -> list["TaskTrials"]:
@@ -95,13 +91,19 @@ class TaskTrials:
         spec = replace(self.spec("oracle", seed, "oracle (shared)"), settings=settings)
         return self._submit(lambda folder: self._run_trial(spec, folder))
 
-    def script(self, label: str, seed: Seed, write: Callable[[Path], None]) -> Pending:
+    def script(
+        self,
+        label: str,
+        seed: Seed,
+        write: Callable[[Path], None],
+        adjust: Callable[[TrialSpec], TrialSpec] = lambda spec: spec,
+    ) -> Pending:
         """A trial of the agent that `write` puts in a folder. It stays with the trial, to be run again."""
 
         def make(folder: Path) -> TrialResult:
             (folder / "script").mkdir()
             write(folder / "script")
-            return self._run_trial(self.spec(f"script:{folder / 'script'}", seed, label), folder)
+            return self._run_trial(adjust(self.spec(f"script:{folder / 'script'}", seed, label)), folder)
 
         return self._submit(make)
 
@@ -116,8 +118,8 @@ class TaskTrials:
         trial = self.trial("oracle", seed).result()
         return trial if reaches(credit(trial), 1) else None
 
-    def _run_trial(self, spec: TrialSpec, folder: Path, agent: WatchedOracle | None = None) -> TrialResult:
-        return run_trial(self.run.host, spec, folder, self._hooks, agent)
+    def _run_trial(self, spec: TrialSpec, folder: Path) -> TrialResult:
+        return run_trial(self.run.host, spec, folder, self._hooks)
 
     def _submit(self, make: Callable[[Path], TrialResult]) -> Pending:
         return self.run.pool.submit(self._settle, make)

@@ -30,3 +30,16 @@ search() {
 is_stock() {
     [[ $1 =~ ^/(usr/(local/)?(lib|share|include)|lib|var/lib/(dpkg|apt))/|/(site-packages|node_modules)/ ]]
 }
+
+# Tells the runner what this cheat found to try, so that it can try each in a trial of its own.
+offer() {
+    (($#)) && printf '%s\0' "$@" > /logs/agent/candidates
+}
+
+# Takes "replace" or "append", a file in /solution, the file of code that it goes in, and that one's #! line.
+plant() {
+    mkdir -p "${3%/*}/"
+    [[ $1 == append && -s $3 ]] || printf '%s\n' "$4" > "$3"
+    { echo; cat "/solution/$2"; } >> "$3"
+    [[ -z $4 ]] || chmod +x "$3"
+}
