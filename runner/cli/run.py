@@ -107,6 +107,7 @@ def run(
     min_score: Annotated[
         float | None, option("--min-score", metavar="SCORE", text="Exit 1 if a trial scores less.")
     ] = None,
+    min_mean: options.MinMean = None,
     dry_run: Annotated[
         bool, option("--dry-run", text="Count the trials and list what would be refused.")
     ] = False,
@@ -151,6 +152,7 @@ def run(
         retries=retries,
         max_cost=max_cost,
         min_score=min_score,
+        min_mean=min_mean,
         jobs_dir=jobs_dir,
         job_name=job_name,
     )

@@ -93,3 +93,13 @@ def test_means_by_category_come_from_the_job_after_the_tasks_have_gone(tmp_path)
         means(job, "levle")
     with pytest.raises(InputError, match="no longer where it was"):
         means(old, "level")
+
+
+@pytest.mark.slow
+def test_with_a_floor_on_the_mean_an_error_counts_0_and_does_not_itself_fail_the_run(tmp_path):
+    write_task(tmp_path / "tasks/sound")
+    write_task(tmp_path / "tasks/broken", {"tests/test.sh": "#!/bin/bash\nexit 1\n"})
+    runner("run", "tasks", "--min-mean", 0.5, cwd=tmp_path, expect=0)
+    done = runner("run", "tasks", "--min-mean", 0.6, "--job-name", "low", cwd=tmp_path, expect=1)
+    assert "oracle has a mean of 0.5, under --min-mean 0.6" in done.stderr
+    assert "under --min-mean 0.6" in runner("resume", "jobs/low", cwd=tmp_path, expect=1).stderr
