@@ -1,8 +1,13 @@
+import re
+import shlex
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+import typer
 
+from runner.cli.main import app
 from runner.common.errors import InputError
 from runner.job.planning import plan_job
 from runner.job.settings import job_settings
@@ -103,3 +108,12 @@ def test_with_a_floor_on_the_mean_an_error_counts_0_and_does_not_itself_fail_the
     done = runner("run", "tasks", "--min-mean", 0.6, "--job-name", "low", cwd=tmp_path, expect=1)
     assert "oracle has a mean of 0.5, under --min-mean 0.6" in done.stderr
     assert "under --min-mean 0.6" in runner("resume", "jobs/low", cwd=tmp_path, expect=1).stderr
+
+
+def test_every_command_of_the_example_workflow_parses():
+    workflow = (Path(__file__).parents[2] / "examples/ci/github-actions.yml").read_text()
+    lines = re.findall(r"^ +(?:- )?(?:run: )?runner ([^|\n]+)", workflow, re.MULTILINE)
+    assert {line.split()[0] for line in lines} == {"review", "validate", "run", "compare", "report", "scan"}
+    group = typer.main.get_command(app)
+    for name, *arguments in map(shlex.split, lines):
+        group.get_command(typer.Context(group), name).make_context(name, arguments)
