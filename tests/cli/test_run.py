@@ -22,7 +22,10 @@ def test_the_json_document_and_the_job_folder(tmp_path):
     rows = [(one["seed"], one["attempt"], one["agent"], one["score"]) for one in job["trials"]]
     assert rows == [(s, k, *agent) for s in (3, 4) for k in (1, 2) for agent in (("oracle", 1), ("nop", 0))]
     first = job["trials"][0]
-    assert " ".join(first) == "task seed attempt agent status score metrics error dir steps"
+    assert (
+        " ".join(first)
+        == "task seed attempt agent status score score_as_graded flags metrics error dir steps"
+    )
     assert first["steps"] == [{"name": "main", "status": "graded", "rewards": {"reward": 1}}]
     folder = Path(first["dir"])
     assert folder.parent == Path(job["dir"]) and folder.parent.parent == tmp_path / "jobs"

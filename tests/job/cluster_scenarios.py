@@ -269,3 +269,32 @@ def test_after_a_node_is_killed_every_trial_has_exactly_one_result(cluster, driv
     lost = [read_trial(path) for path in (driver.job / "tries").iterdir()]
     assert lost
     assert {(one.error.kind, one.error.retryable, one.score) for one in lost} == {("NodeLost", True, None)}
+
+
+def test_an_outage_at_grading_is_retried_on_the_stored_work(driver):
+    """The index is down for the first grading, its repeat and the control."""
+    with socket.create_server(("127.0.0.1", 0)) as index:
+
+        def serve():
+            for answer in (b"down", b"down", b"down", b"up"):
+                with index.accept()[0] as client:
+                    client.sendall(answer)
+
+        threading.Thread(target=serve, daemon=True).start()
+        test = f"""\
+            #!/bin/bash
+            grep -q up < /dev/tcp/127.0.0.1/{index.getsockname()[1]} || echo 'E: Failed to fetch' > log
+            cat log || grep -c 42 answer.txt > /logs/verifier/reward.txt
+            """
+        write_task(driver.files / "task", {"task.toml": "", "tests/test.sh": test})
+        write_files(driver.files, {"mine.sh": "date +%N; echo 42 > answer.txt"})
+        driver.run("run", "task", "-a", "script:mine.sh", "--host-network", "--min-score", 1)
+    printed = [path.read_text() for path in driver.job.rglob("agent/script.txt")]
+    assert len(printed) == 2 and printed[0] == printed[1]
+
+
+def test_the_rows_of_a_table(driver):
+    write_files(driver.files, {"cases.csv": "question,answer\nOne?,1\nTwo?,2\n"})
+    runner("new", "quiz", "--table", "cases.csv", cwd=driver.files, expect=0)
+    driver.run("run", "quiz", "--min-score", 1)
+    assert len({trial.task for trial in driver.trials()}) == 2
