@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     Details = tuple[int, int, int, int, int, str, bytes | None]
     Row = tuple[str, Literal["added", "modified", "deleted"], Details | None, bytes | None]
+    # Path, parent, name and status; of a folder, also the names in it and whether it hides lower layers.
+    LayerEntry = tuple[str, int, str, os.stat_result, list[str], bool]
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPAQUE = "user.overlay.opaque"
@@ -103,36 +105,76 @@ def _below(folders: list[str], name: str, mark: str) -> tuple[bool, list[str]]:
     return bool(merged), merged
 
 
-def list_changes(upper: str, lowers: list[str], mark: str = OPAQUE) -> Iterator[Row]:
-    """Yield the fields of each `Change`. `lowers` are top first, and `mark` marks an opaque folder."""
+def walk_layers(layers: list[str], mark: str = OPAQUE) -> Iterator[LayerEntry]:
+    """Yield what these layers, top first, hold when taken as one. Parents come first; no link is followed."""
+    stack: list[tuple[str, list[int], list[str]]] = [("", [], [])]
+    try:
+        for layer in layers:
+            stack[0][1].append(os.open(layer, FOLDER))
+        stack[0][2].extend(_names(stack[0][1]))
+        while stack:
+            prefix, folders, names = stack[-1]
+            if not names:
+                for folder in stack.pop()[1]:
+                    os.close(folder)
+                continue
+            name = names.pop()
+            path = f"{prefix}/{name}"
+            if len(path) >= _LONGEST_PATH:
+                raise OSError(errno.ENAMETOOLONG, "folders are nested too deeply", path[:60] + "...")
+            found = [(folder, status) for folder in folders if (status := look(folder, name))]
+            if not found:
+                continue
+            opaque, inside = False, list[str]()
+            if stat.S_ISDIR(found[0][1].st_mode):
+                stack.append((path, [], inside))
+                opaque = _open_merged([folder for folder, _ in found], name, mark, stack[-1][1])
+                inside.extend(_names(stack[-1][1]))
+            yield path, found[0][0], name, found[0][1], inside, opaque
+    finally:
+        for _, folders, _ in stack:
+            for folder in folders:
+                os.close(folder)
+
+
+def _open_merged(parents: list[int], name: str, mark: str, opened: list[int]) -> bool:
+    """Add to `opened` the folders that merge to make `name`. Returns whether they hide all lower ones."""
+    for parent in parents:
+        if (folder := open_listed(parent, name, FOLDER)) is None:
+            return True
+        opened.append(folder)
+        if _is_opaque(folder, mark):
+            return True
+    return False
+
+
+def _names(folders: list[int]) -> list[str]:
+    return sorted({name for folder in folders for name in os.listdir(folder)}, reverse=True)
+
+
+def list_changes(uppers: list[str], lowers: list[str], mark: str = OPAQUE) -> Iterator[Row]:
+    """Yield the fields of each `Change` that `uppers` make to `lowers`.
+
+    Both are top first, and `mark` marks an opaque folder.
+    """
     room = _MOST_BYTES
     # For each folder on the way down: the lower folders that it stands for, and whether it hides them.
     trail = [(lowers, False)]
-    with closing(os.open(upper, FOLDER)) as top:
-        for relative, parent, name, status in walk(top, "."):
-            if relative == ".":
-                continue
-            path = relative[1:]
-            del trail[path.count("/") :]
-            folders, hiding = trail[-1]
-            existed, merged = _below(folders, name, mark)
-            original = _original(folders, name) if existed and not merged and room > 0 else None
-            if not is_whiteout(status):
-                details = _details(parent, name, status, with_content=room > 0)
-                room -= len(original or b"") + len(details[-1] or b"")
-                yield path, "modified" if existed else "added", details, original
-            elif existed:
-                room -= len(original or b"")
-                yield path, "deleted", None, original
-            if not stat.S_ISDIR(status.st_mode):
-                continue
-            if merged and (fd := open_listed(parent, name, FOLDER)) is not None:
-                with closing(fd):
-                    hiding = hiding or _is_opaque(fd, mark)
-                    if hiding:
-                        yield from (
-                            (f"{path}/{lost}", "deleted", None, None) for lost in _lost(fd, merged, mark)
-                        )
+    for path, parent, name, status, names, opaque in walk_layers(uppers, mark):
+        del trail[path.count("/") :]
+        folders, hiding = trail[-1]
+        existed, merged = _below(folders, name, mark)
+        original = _original(folders, name) if existed and not merged and room > 0 else None
+        if not is_whiteout(status):
+            details = _details(parent, name, status, with_content=room > 0)
+            room -= len(original or b"") + len(details[-1] or b"")
+            yield path, "modified" if existed else "added", details, original
+        elif existed:
+            room -= len(original or b"")
+            yield path, "deleted", None, original
+        if stat.S_ISDIR(status.st_mode):
+            if hiding := hiding or opaque:
+                yield from ((f"{path}/{lost}", "deleted", None, None) for lost in _lost(names, merged, mark))
             trail.append((merged, hiding))
 
 
@@ -162,6 +204,6 @@ def _small_content(folder: int | None, name: str, status: os.stat_result) -> byt
         return os.read(fd, _SMALL_BYTES) if stat.S_ISREG(os.fstat(fd).st_mode) else None
 
 
-def _lost(folder: int, merged: list[str], mark: str) -> list[str]:
-    names = {name for each in merged for name in os.listdir(each)} - set(os.listdir(folder))
+def _lost(kept: list[str], merged: list[str], mark: str) -> list[str]:
+    names = {name for each in merged for name in os.listdir(each)} - set(kept)
     return sorted(name for name in names if _below(merged, name, mark)[0])

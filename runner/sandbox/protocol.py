@@ -326,8 +326,12 @@ class Sandbox(Container, Protocol):
     def changes(self) -> Iterator[Change]:
         """What differs from the image that it started from. Folders may be listed too."""
 
-    def snapshot(self, *, keep_running: bool) -> Image:
-        """The files as they are now, for `Backend.start`. Unless `keep_running`, this ends the sandbox."""
+    def snapshot(self, *, keep_running: bool, resumable: bool = False) -> Image:
+        """The files as they are now, for `Backend.start`. Unless `keep_running`, this ends the sandbox.
+
+        A sandbox that starts from a `resumable` snapshot takes this one's `changes` for its own, and adds to
+        them. Snapshots may stand on one another to any depth.
+        """
 
     def end(self) -> None:
         """End every process. Never raises, and may be repeated. Calls in progress raise SandboxError."""
@@ -356,7 +360,7 @@ class Backend(Protocol):
         """Start a sandbox. `files` are written as by `Sandbox.put` before anything runs in it."""
 
     def discard(self, snapshot: Image) -> None:
-        """Free a snapshot, once all that was made from it has ended or been discarded. Never raises."""
+        """Free a snapshot. Sandboxes and snapshots that were made from it are unharmed. Never raises."""
 
     def close(self) -> None:
         """End every sandbox and build, and free every snapshot. Never raises.

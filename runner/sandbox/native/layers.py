@@ -57,7 +57,7 @@ class Layers:
         if not self._unpacked(name):
             return self._tar(name).stat().st_size if self.has(name) else 0
         with translated(f"measure the layer {name}"):
-            return int(self._store.call_file_worker("measure", _path(name)))
+            return int(self._store.call_file_worker("measure", [_path(name)]))
 
     def add(self, name: str, archive: IO[bytes]) -> None:
         _path(name)

@@ -89,6 +89,10 @@ class NativeSandbox:
         self._forget = forget
         self._on_end: list[Callable[[], object]] = []
         self._upper = f"{parts.folder}/upper"
+        self._resumed = snapshots.resumed(spec.image)
+        # The layers that hold its changes, top first.
+        self._uppers = [self._upper, *reversed(self._resumed)]
+        snapshots.hold(parts.layers)
         self._asking = threading.Lock()
         self._ending = threading.RLock()
         self._stopped = self._files_gone = False
@@ -99,7 +103,7 @@ class NativeSandbox:
         self._agent_was_here = any(map(is_snapshot, parts.layers))
         self._ports: list[Port] = []
         size = spec.resources.storage_mb
-        self._meter = StorageMeter(store, self._upper, size * MIB) if size else None
+        self._meter = StorageMeter(store, self._uppers, size * MIB) if size else None
 
     def prepare(self, files: Sequence[Member]) -> None:
         if files:
@@ -228,7 +232,8 @@ class NativeSandbox:
     def changes(self) -> Iterator[Change]:
         with self._guard("list the sandbox's changes"):
             if not self._stopped:
-                with self._store.ask_file_worker("changes", self._upper, self.parts.lowers) as channel:
+                lowers = self.parts.lowers[len(self._resumed) :]
+                with self._store.ask_file_worker("changes", self._uppers, lowers) as channel:
                     yield from (Change.of(*row) for row in channel.receive_stream())
             if self._stopped:  # Its files may have been half deleted.
                 raise EOFError
@@ -264,17 +269,19 @@ class NativeSandbox:
                 self._wreck = reason
                 self.end()
 
-    def snapshot(self, *, keep_running: bool) -> Image:
-        with self._guard("take a snapshot"):
+    def snapshot(self, *, keep_running: bool, resumable: bool = False) -> Image:
+        layers = self.parts.layers
+        base = layers[: len(layers) - len(self._resumed)]
+        with self._guard("take a snapshot"), self._snapshots.holding(layers):
             layer = self._copy_files() if keep_running else self._take_files()
-        return self._snapshots.add(self._spec.image, [*self.parts.layers, layer])
+            return self._snapshots.add(self._spec.image, base, [*self._resumed, layer], resumable=resumable)
 
     def _copy_files(self) -> str:
         copy = self._store.new_path()
         try:
             with self._ask("pause") as pause:
                 pause.receive()
-                self._store.call_file_worker("copy", self._upper, copy)
+                self._store.call_file_worker("merge", [self._upper], copy)
                 pause.send(None)
                 pause.receive()
         except BaseException:
@@ -310,6 +317,7 @@ class NativeSandbox:
             if not self._files_gone:
                 self._files_gone = True
                 self._store.remove_later(self.parts.folder)
+                self._snapshots.release(self.parts.layers)
 
     def _stop(self) -> bool:
         """End every process and free all but the files. Returns whether the end was confirmed."""

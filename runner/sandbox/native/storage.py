@@ -11,8 +11,8 @@ _SHARE = 0.05
 
 
 class StorageMeter:
-    def __init__(self, store: SandboxStore, upper: str, limit: int) -> None:
-        self._store, self._upper, self._limit = store, upper, limit
+    def __init__(self, store: SandboxStore, uppers: list[str], limit: int) -> None:
+        self._store, self._uppers, self._limit = store, uppers, limit
         self._lock = threading.Lock()
         self._size = 0
         self._free = self._free_space()
@@ -26,6 +26,6 @@ class StorageMeter:
         with self._lock:
             started, free = time.monotonic(), self._free_space()
             if started >= self._due or self._size + self._free - free > self._limit:
-                self._size, self._free = self._store.call_file_worker("measure", self._upper), free
+                self._size, self._free = self._store.call_file_worker("measure", self._uppers), free
                 self._due = started + (time.monotonic() - started) / _SHARE
             return self._size > self._limit

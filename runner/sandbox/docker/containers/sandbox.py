@@ -1,5 +1,8 @@
 """The container in which an agent or a verifier runs."""
 
+import posixpath
+import stat
+import tarfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +15,7 @@ from runner.sandbox.archive import Member
 from runner.sandbox.docker.containers import scripts
 from runner.sandbox.docker.containers.container import BAD_PATH, DockerContainer
 from runner.sandbox.docker.containers.freezer import frozen
+from runner.sandbox.docker.containers.resumed import ChangesSoFar
 from runner.sandbox.docker.containers.snapshots import DockerSnapshots
 from runner.sandbox.docker.containers.terminal import DockerTerminal
 from runner.sandbox.docker.containers.upper_layer import read_changes
@@ -34,6 +38,10 @@ STORAGE_POLL_SECONDS = 2
 # How unpacking fails against a writer that could not be frozen, such as a service on a shared volume.
 _RACED = ("directory not empty", "file exists", "is a directory")
 _KINDS: tuple[Literal["modified"], Literal["added"], Literal["deleted"]] = ("modified", "added", "deleted")
+
+
+def _entries(stream: IO[bytes]) -> tarfile.TarFile:
+    return tarfile.open(fileobj=stream, mode="r|")
 
 
 class DockerSandbox(DockerContainer):
@@ -133,6 +141,33 @@ class DockerSandbox(DockerContainer):
         return {*self.spec.image.volumes, *filter(changed.get, changed)}
 
     def changes(self) -> Iterator[Change]:
+        resumes = self._snapshots.resumed(self.spec.image)
+        return iter(self._changes_so_far().by_path.values()) if resumes else self._own_changes()
+
+    def _changes_so_far(self) -> ChangesSoFar:
+        first, earlier = self._snapshots.resumed(self.spec.image) or (self.spec.image, ChangesSoFar())
+        with self.explained():
+            return earlier.then(self._own_changes(), self._is_folder, lambda top: self._paths_in(first, top))
+
+    def _is_folder(self, change: Change) -> bool:
+        if change.details:
+            return stat.S_ISDIR(change.details.mode)
+        with suppress(FileNotFoundError), self.get(change.path) as stream, _entries(stream) as tar:
+            return next(iter(tar)).isdir()
+        return False
+
+    def _paths_in(self, image: Image, top: str) -> list[str]:
+        """What an image has under a path, read from a container that is never started."""
+        reader = DockerContainer(self.resources, self.resources.owner.new_name(), image.id, {})
+        try:
+            self.resources.create(reader.name, {"Image": image.id, "Entrypoint": ["none"], "HostConfig": {}})
+            with suppress(FileNotFoundError), reader.get(top) as stream, _entries(stream) as tar:
+                return [posixpath.join(posixpath.dirname(top), entry.name) for entry in tar][1:]
+            return []
+        finally:
+            self.engine.remove("containers", reader.name)
+
+    def _own_changes(self) -> Iterator[Change]:
         with self.explained("name too long"):
             found = read_changes(self.engine, self.name)
             if found is None:
@@ -144,12 +179,15 @@ class DockerSandbox(DockerContainer):
         ours = ("/etc", "/etc/hosts")
         return (change for change in found if change.path not in ours)
 
-    def snapshot(self, *, keep_running: bool) -> Image:
+    def snapshot(self, *, keep_running: bool, resumable: bool = False) -> Image:
         # The engine takes a file named like one of its own deletion marks, `.wh.*`, for one.
         with self.explained("name too long", "failed to mknod", ".wh."), self._turn:
             if self._may_be_busy:
                 self._check_storage()
-            image = self._snapshots.take(self.name, self.spec, freeze=self._may_be_busy)
+            # Frozen throughout, so that the changes are those of the image.
+            with self._paused():
+                changes = self._changes_so_far() if resumable else None
+                image = self._snapshots.take(self.name, self.spec, changes)
         if not keep_running:
             self.end()
         return image

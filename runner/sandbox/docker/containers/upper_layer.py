@@ -25,7 +25,7 @@ def read_changes(engine: Engine, container: str) -> list[Change] | None:
         layers = found["GraphDriver"]["Data"]
         lowers = layers["LowerDir"].split(":")
         if all(Path(lower).is_dir() for lower in lowers):
-            return [Change.of(*each) for each in list_changes(layers["UpperDir"], lowers, _OPAQUE)]
+            return [Change.of(*each) for each in list_changes([layers["UpperDir"]], lowers, _OPAQUE)]
     except (KeyError, OSError):
         pass
     return None

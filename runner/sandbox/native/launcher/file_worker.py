@@ -6,11 +6,12 @@ Paths are relative to the store.
 import errno
 import itertools
 import os
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterable, Iterator
 
-from ...overlay import FOLDER, closing, list_changes
+from ...overlay import FOLDER, OPAQUE, closing, list_changes
 from . import linux, trees
-from .transfer import Unpacker, pack
+from .transfer import Item, Unpacker, pack
 from .wire import Channel
 
 _MOST_MOVED = 256
@@ -25,7 +26,7 @@ class FileWorker:
             "take": self.take,
             "measure": self.measure,
             "changes": self.changes,
-            "copy": self.copy,
+            "merge": self.merge,
             "unpack": self.unpack,
             "pack": self.pack,
             "publish": self.publish,
@@ -55,16 +56,20 @@ class FileWorker:
                 os.rename(f"{upper}/{name}", f"{target}/{name}")
         channel.send(None)
 
-    def measure(self, channel: Channel, path: str) -> None:
-        channel.send(trees.disk_usage(path))
+    def measure(self, channel: Channel, layers: list[str]) -> None:
+        channel.send(trees.disk_usage(layers))
 
-    def changes(self, channel: Channel, upper: str, lowers: list[str]) -> None:
-        channel.send_stream(list_changes(upper, lowers))
+    def changes(self, channel: Channel, uppers: list[str], lowers: list[str]) -> None:
+        channel.send_stream(list_changes(uppers, lowers))
 
-    def copy(self, channel: Channel, source: str, target: str) -> None:
+    def merge(self, channel: Channel, layers: list[str], target: str) -> None:
+        """Copy layers, bottom first, into a new one that does all that they do."""
         os.mkdir(target, 0o755)
-        with closing(os.open(source, FOLDER)) as old, closing(os.open(target, FOLDER)) as new:
-            Unpacker(new, layer=True, single_id=self._single_id).unpack(pack(old, ".", attributes=True))
+        with closing(os.open(target, FOLDER)) as new:
+            for layer in layers:
+                with closing(os.open(layer, FOLDER)) as old:
+                    items = _clearing(new, pack(old, ".", attributes=True))
+                    Unpacker(new, layer=True, single_id=self._single_id).unpack(items)
         channel.send(None)
 
     def unpack(self, channel: Channel, target: str) -> None:
@@ -95,3 +100,13 @@ class FileWorker:
             os.fsync(layers)
         trees.remove(None, source)
         channel.send(None)
+
+
+def _clearing(root: int, items: Iterable[Item]) -> Iterator[Item]:
+    """The items of a layer. Before a whiteout or an opaque folder, what it hides under `root` is removed."""
+    for item in items:
+        if isinstance(item, tuple) and (stat.S_ISCHR(item[1]) or item[-1].get(OPAQUE) == b"y"):
+            above, name = os.path.split(item[0])
+            with closing(linux.open_inside(root, above, FOLDER)) as parent:
+                trees.remove(parent, name)
+        yield item

@@ -4,20 +4,20 @@ import os
 import stat
 from contextlib import suppress
 
-from ...overlay import FOLDER, closing, look, walk
+from ...overlay import FOLDER, closing, look, walk_layers
 from . import linux
 
 _DEEPEST_REMOVAL = 64
 
 
-def disk_usage(path: str) -> int:
+def disk_usage(layers: list[str]) -> int:
+    """Of these layers, top first, taken as one."""
     total, linked = 0, set()
-    with closing(os.open(path, FOLDER)) as top:
-        for _, _, _, status in walk(top, "."):
-            if status.st_ino not in linked:
-                total += status.st_blocks * 512
-                if status.st_nlink > 1:
-                    linked.add(status.st_ino)
+    for _, _, _, status, _, _ in walk_layers(layers):
+        if status.st_ino not in linked:
+            total += status.st_blocks * 512
+            if status.st_nlink > 1:
+                linked.add(status.st_ino)
     return total
 
 
