@@ -1,7 +1,7 @@
 """Run AI agents on containerised tasks, grade them, and prove the tasks sound.
 
 The public API is the names in `__all__` (see docs/reference/python.md). Each is imported on first use.
-No submodule is public.
+No submodule is public, but for those of `runner.integrations`.
 """
 
 import importlib
@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from runner.bundle.datasets import dataset
     from runner.common.errors import InputError, MachineError, RunnerError
     from runner.conversations.grader import GraderContext, GraderResult, PriorTurn, ToolInvocation
-    from runner.job.session import Rollout, Session
+    from runner.job.episode import Episode
+    from runner.job.rollout import Rollout
+    from runner.job.session import Session
     from runner.models.failures import ProviderDown
     from runner.records.job import Job, load_job
     from runner.records.trial import TrialResult
 
 __version__ = "0.1.0"
 __all__ = [
-    "GraderContext", "GraderResult", "InputError", "Job", "MachineError", "PriorTurn", "ProviderDown",
-    "Review", "Rollout", "RunnerError", "Session", "ToolInvocation", "TrialResult", "Validation", "Workbench",
-    "dataset", "load_job", "review", "run", "validate",
+    "Episode", "GraderContext", "GraderResult", "InputError", "Job", "MachineError", "PriorTurn",
+    "ProviderDown", "Review", "Rollout", "RunnerError", "Session", "ToolInvocation", "TrialResult",
+    "Validation", "Workbench", "dataset", "load_job", "review", "run", "validate",
 ]  # fmt: skip
 
 _HOMES = {
@@ -35,7 +37,9 @@ _HOMES = {
     "bundle.datasets": ("dataset",),
     "conversations.grader": ("GraderContext", "GraderResult", "PriorTurn", "ToolInvocation"),
     "common.errors": ("InputError", "MachineError", "RunnerError"),
-    "job.session": ("Rollout", "Session"),
+    "job.episode": ("Episode",),
+    "job.rollout": ("Rollout",),
+    "job.session": ("Session",),
     "models.failures": ("ProviderDown",),
     "records.job": ("Job", "load_job"),
     "records.trial": ("TrialResult",),

@@ -135,6 +135,14 @@ def test_the_training_example_learns():
     assert printed.count("over 8 trials") == 5 and printed.endswith("It prefers: sort -n | tail -n 1\n")
 
 
+@pytest.mark.slow
+def test_the_search_example_keeps_the_best_fork():
+    example = Path(__file__).parents[1] / "examples/best_of_n.py"
+    printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
+    assert [line[0] for line in printed.splitlines()[:6]] == list("001001")
+    assert printed.endswith("The best line scores 1.0\n")
+
+
 def test_run_takes_agent_objects_as_a_session_does(native, tmp_path):
     @dataclass
     class Writer:

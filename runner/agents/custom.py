@@ -19,10 +19,9 @@ from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
 from runner.agents.trajectory import TrajectoryWriter
-from runner.agents.workbench import Workbench
+from runner.agents.workbench import MOST_OUTPUT, Workbench
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import AgentError, InputError
-from runner.common.limits import MIB
 from runner.common.logs import Log
 from runner.common.masking import secrets_in
 from runner.models.prices import CostMeter
@@ -86,9 +85,9 @@ class CustomAgent(Agent):
         return trajectory.finish_with(lambda: self._work(trajectory), assignment.cancel)
 
     def _work(self, trajectory: TrajectoryWriter) -> Outcome:
-        shell = Shell(self._assignment, 16 * MIB)
+        shell = Shell(self._assignment, MOST_OUTPUT)
         with McpServers(self._assignment, shell) as servers:
-            bench = Workbench(self._assignment, shell, servers, trajectory, self._spend)
+            bench = Workbench(self._assignment, shell, lambda: servers, trajectory, self._spend)
             try:
                 outcome = self._wait_for(bench)
             finally:

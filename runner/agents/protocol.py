@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from runner.sandbox.archive import Member
 
 
-@dataclass(frozen=True)
+@dataclass
 class Assignment:
-    """What an agent is given for one step: the task, its sandbox and its limits."""
+    """What an agent is given for one step: the task, its sandbox and its limits.
+
+    Where a caller steps the episode, `sandbox` and `deadline` are set anew for each of its calls.
+    """
 
     task: "Task"
     step: "Step"

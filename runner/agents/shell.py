@@ -1,10 +1,12 @@
 """Commands and files in the sandbox, for agents that run on the host. All act as the agent's user."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from runner.agents.protocol import Assignment
+from runner.common import limits
 from runner.common.errors import AgentError
 from runner.common.limits import MIB
 
@@ -57,6 +59,11 @@ class HeadAndTail:
         return (self._head + note.encode() + self._tail).decode(errors="replace")
 
 
+def _check_words(words: Sequence[str]) -> None:
+    if any("\0" in word or len(word.encode()) > LONGEST_COMMAND for word in words):
+        raise ValueError("a command or path must be under 128 KiB and hold no NUL. Write it to a file")
+
+
 class Shell:
     """Runs bash in a step's sandbox. Raises ValueError for what cannot be passed to a program."""
 
@@ -69,6 +76,12 @@ class Shell:
         self.env: dict[str, str] = {}
         self.notes: list[str] = []
         self._read_bashrc()
+
+    def fork(self, assignment: Assignment) -> "Shell":
+        """The same shell for a fork of the step, which must not read a .bashrc that has changed since."""
+        twin = copy.copy(self)
+        twin._assignment, twin.notes = assignment, list(self.notes)
+        return twin
 
     def _read_bashrc(self) -> None:
         assignment, output = self._assignment, HeadAndTail(4 * MIB)
@@ -101,11 +114,7 @@ class Shell:
         stdin: bytes,
         timeout: float | None,
     ) -> CommandResult:
-        for word in (command, *arguments):
-            if "\0" in word or len(word.encode()) > LONGEST_COMMAND:
-                raise ValueError(
-                    "a command or path must be under 128 KiB and hold no NUL. Write it to a file"
-                )
+        _check_words([command, *arguments])
         output = HeadAndTail(self._most_output)
         argv = [self.bash, "-c", command, "bash", *arguments]
         ended = self._assignment.run(argv, env=env, stdin=stdin, timeout=timeout, output=output.write)
@@ -115,6 +124,19 @@ class Shell:
         command = 'cat < "$1"' if (first_line, lines) == (1, None) else 'sed -n "$2" < "$1"'
         last = first_line + lines - 1 if lines else None
         return self._on_file(command, [path, f"{first_line},{last}p;{last}q" if last else f"{first_line},$p"])
+
+    def read_bytes(self, path: str) -> bytes:
+        _check_words([path])
+        limit, content, said = limits.ARTIFACT_BYTES, bytearray(), HeadAndTail(4096)
+        argv = [self.bash, "-c", f'head -c {limit.value + 1} < "$1"', "bash", path]
+        ended = self._assignment.run(
+            argv, timeout=FILE_SECONDS, output=content.extend, error_output=said.write
+        )
+        if ended.code or ended.timed_out:
+            raise FileFailed(said.text().strip() or f"{path} did not answer, so it may be a pipe")
+        if len(content) > limit.value:
+            raise FileFailed(limit.refusal(path))
+        return bytes(content)
 
     def write(self, path: str, content: bytes) -> None:
         self._on_file(

@@ -1,12 +1,14 @@
 """Writing an agent's trajectory as it goes, with secrets masked."""
 
+import copy
 import json
 import math
+import operator
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,7 +41,10 @@ Part = TypeVar("Part", bound=BaseModel)
 
 
 class TrajectoryWriter:
-    """One conversation. With a `folder`, each change is saved there at once; any thread may make one."""
+    """One conversation. Any thread may add to it.
+
+    With a `folder`, each change is saved there at once, or unless `live`, all of them by `finish`.
+    """
 
     def __init__(
         self,
@@ -50,11 +55,12 @@ class TrajectoryWriter:
         model: str | None = None,
         tools: Sequence[Mapping[str, Any]] = (),
         secrets: Iterable[str] = (),
+        live: bool = True,
     ) -> None:
         self.id = str(uuid.uuid4())
         # What verifiers get as reply.txt: the last reply that called no tool. None writes no file.
         self.final_reply: str | None = ""
-        self._folder = folder
+        self._folder, self._live = folder, live
         self._file = PatchedFile(folder / FILE_NAME) if folder else None
         self._masker = Masker(secrets)
         agent = {"name": name, "version": version, "model_name": model, "tool_definitions": tools or None}
@@ -67,6 +73,8 @@ class TrajectoryWriter:
         self._extra: dict[str, Any] = {}
         # The index of the latest step to make each call: some servers give every call the same id.
         self._callers: dict[str, int] = {}
+        # What the model saw at the last reply that said so.
+        self._seen: list[Any] = []
         self._root = self
         self._lock = threading.RLock()
         self._held = False
@@ -96,8 +104,9 @@ class TrajectoryWriter:
         prompt_token_ids: Sequence[int] | None = None,
         completion_token_ids: Sequence[int] | None = None,
         logprobs: Sequence[float] | None = None,
+        messages: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Add one reply of the model."""
+        """Add one reply of the model, and perhaps the `messages` that it was given."""
         metrics: dict[str, Any] = {
             "prompt_tokens": usage and usage.input_tokens,
             "completion_tokens": usage and usage.output_tokens,
@@ -126,11 +135,23 @@ class TrajectoryWriter:
                 reasoning_content=reasoning or None,
                 tool_calls=tool_calls or None,
                 metrics=AtifMetrics.model_construct(**metrics) if _present(metrics) else None,
+                extra=None if messages is None else self._what_is_new(messages),
             )
             self._callers.update({call.id: len(self._steps) - 1 for call in calls})
             self._usage = total_usage([self._usage, usage])
             if not calls:
                 self.final_reply = text
+
+    def _what_is_new(self, messages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Each reply's messages mostly repeat the last one's, and storing them all would be quadratic."""
+        kept = sum(1 for _ in takewhile(bool, map(operator.eq, self._seen, messages)))
+        self._seen = [*self._seen[:kept], *map(copy.deepcopy, messages[kept:])]
+        return {"messages_kept": kept, "messages": messages[kept:]}
+
+    def offer(self, tools: Sequence[Mapping[str, Any]]) -> None:
+        """Set the definitions of the tools that the model has."""
+        with self._lock:
+            self._agent = {**self._agent, "tool_definitions": self._clean(tools)}
 
     def result(
         self, call_id: str, content: str, *, failed: bool = False, subagent: "TrajectoryWriter | None" = None
@@ -201,6 +222,16 @@ class TrajectoryWriter:
                 later._append(copy)
         return later
 
+    def fork(self, folder: Path) -> "TrajectoryWriter":
+        """A conversation that begins as this one is now. It must have no open call and no subagent."""
+        with self._lock:
+            twin = copy.copy(self)
+            twin._steps, twin._step_pieces = list(self._steps), list(self._step_pieces)
+        twin.id, twin._root, twin._lock = str(uuid.uuid4()), twin, threading.RLock()
+        twin._folder, twin._file = folder, PatchedFile(folder / FILE_NAME)
+        twin._extra, twin._callers, twin._subagents = dict(self._extra), {}, []
+        return twin
+
     @contextmanager
     def batch(self) -> Iterator[None]:
         """Save once, after all the changes made in the block."""
@@ -211,9 +242,9 @@ class TrajectoryWriter:
                 yield
             finally:
                 root._held = nested
+            finished = "stop_reason" in root._extra
             # ATIF wants at least one step.
-            if not nested and root._file and root._steps:
-                finished = "stop_reason" in root._extra
+            if not nested and root._file and root._steps and (root._live or finished):
                 pieces = root._pieces(room_to_grow=bool(root._subagents) and not finished)
                 root._file.save([*pieces, b"\n"], last=finished)
 

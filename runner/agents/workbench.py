@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from runner.agents.mcp.servers import McpResult, McpServers, McpTool
@@ -17,6 +17,7 @@ from runner.models.messages import ToolCall
 from runner.records.trial import Usage
 
 T = TypeVar("T")
+MOST_OUTPUT = 16 * MIB
 
 
 def on_a_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
@@ -29,6 +30,16 @@ def _plain(kind: Callable[[Any], T], values: Iterable[object] | None) -> list[T]
     return None if values is None else list(map(kind, values))
 
 
+def _as_text(content: object) -> str:
+    return f"[{len(content):,} bytes]" if isinstance(content, bytes | bytearray) else str(content)
+
+
+def _dicts(name: str, values: Sequence[Mapping[str, Any]] | None) -> list[Mapping[str, Any]] | None:
+    if values is not None and not all(isinstance(value, Mapping) for value in values):
+        raise TypeError(f"{name} must be a list of dicts, as a chat template takes.")
+    return None if values is None else list(values)
+
+
 class Workbench:
     """One step's sandbox. Everything runs as the agent's user and goes into the trajectory."""
 
@@ -36,7 +47,7 @@ class Workbench:
         self,
         assignment: Assignment,
         shell: Shell,
-        servers: McpServers,
+        servers: Callable[[], McpServers],
         trajectory: TrajectoryWriter,
         spend: Callable[[Usage], None],
     ) -> None:
@@ -64,24 +75,25 @@ class Workbench:
         """The text of a file. Raises OSError if it cannot be read."""
         return await self._call("read_file", {"path": path}, lambda: self._shell.read(path))
 
+    async def read_bytes(self, path: str) -> bytes:
+        """All the bytes of a file. Raises OSError if it cannot be read."""
+        return await self._call("read_file", {"path": path}, lambda: self._shell.read_bytes(path))
+
     async def write_file(self, path: str, content: str | bytes) -> None:
         """Write a file, making its folders. Raises OSError if it cannot be written."""
         data = content.encode() if isinstance(content, str) else content
-        arguments = {
-            "path": path,
-            "content": content if isinstance(content, str) else f"[{len(data):,} bytes]",
-        }
+        arguments = {"path": path, "content": _as_text(content)}
         await self._call("write_file", arguments, lambda: self._shell.write(path, data))
 
     async def list_tools(self) -> list[McpTool]:
         """The tools of the task's MCP servers."""
         self._listed_tools = True
-        return self._servers.tools
+        return self._servers().tools
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> McpResult:
         """Call one of `list_tools`. A call that fails in any way is a result with `is_error`."""
         given, self._listed_tools = dict(arguments or {}), True
-        return await self._call(name, given, lambda: self._servers.call(name, given))
+        return await self._call(name, given, lambda: self._servers().call(name, given))
 
     def record(
         self,
@@ -93,9 +105,16 @@ class Workbench:
         prompt_token_ids: Iterable[int] | None = None,
         completion_token_ids: Iterable[int] | None = None,
         logprobs: Iterable[float] | None = None,
+        messages: Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Add a reply of your model to the trajectory, and its cost to the budgets."""
+        """Add a reply of your model to the trajectory, and its cost to the budgets.
+
+        `messages` and `tools` are all that the model was given for this reply.
+        """
         self._check_open()
+        if offered := _dicts("tools", tools):
+            self._trajectory.offer(offered)
         usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cost_usd=cost_usd)
         self._trajectory.reply(
             text,
@@ -103,6 +122,7 @@ class Workbench:
             prompt_token_ids=_plain(int, prompt_token_ids),
             completion_token_ids=_plain(int, completion_token_ids),
             logprobs=_plain(float, logprobs),
+            messages=_dicts("messages", messages),
         )
         self._spend(usage)
 
@@ -123,11 +143,15 @@ class Workbench:
             if isinstance(value, McpResult):
                 self._answer(call_id, value.text[:MIB], failed=value.is_error)
             else:
-                text = value.output if isinstance(value, CommandResult) else str(value or "")
+                text = value.output if isinstance(value, CommandResult) else _as_text(value or "")
                 self._answer(call_id, text[:MIB], failed=False)
             return value
 
-        return await on_a_thread(call)
+        return await self._act(call)
+
+    async def _act(self, work: Callable[[], T]) -> T:
+        """Do something that blocks in the sandbox."""
+        return await on_a_thread(work)
 
     def _answer(self, call_id: str, text: str, *, failed: bool) -> None:
         if not self._closed:

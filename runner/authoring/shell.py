@@ -17,7 +17,7 @@ from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Command, Progress, Sandbox
 from runner.trial.admission import Consent, admit, check_runs_here
-from runner.trial.episode import Episode, Hooks
+from runner.trial.episode import BlockingEpisode, Hooks
 from runner.trial.spec import TrialSpec
 
 # Given a container and a command that starts bash in it, lets a person use it. Returns the exit code.
@@ -58,7 +58,9 @@ def open_shell(
         tempfile.TemporaryDirectory(prefix="runner-shell-") as folder,
     ):
         check_runs_here(task.name, task, host, settings)
-        with Episode(host, TrialSpec(task, spec, settings, at.seed), Path(folder), Hooks(cancel)) as episode:
+        with BlockingEpisode(
+            host, TrialSpec(task, spec, settings, at.seed), Path(folder), Hooks(cancel)
+        ) as episode:
             exit_code = _run_to(at, episode, agent, attach, progress)
     cancel.check()
     if exit_code is None:
@@ -66,7 +68,9 @@ def open_shell(
     return exit_code
 
 
-def _run_to(at: Breakpoint, episode: Episode, agent: Agent, attach: Attach, progress: Progress) -> int | None:
+def _run_to(
+    at: Breakpoint, episode: BlockingEpisode, agent: Agent, attach: Attach, progress: Progress
+) -> int | None:
     episode.open(agent)
     for step in episode.steps():
         acts = step != at.step or at.after is not None

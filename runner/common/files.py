@@ -3,10 +3,12 @@
 import codecs
 import json
 import os
+import shutil
 import stat
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from runner.common import limits
 from runner.common.errors import InputError
@@ -85,11 +87,17 @@ def check_depth(document: object, source: object) -> None:
 
 
 def write_atomic(path: Path, text: str, *, durable: bool = False) -> None:
+    with writing_atomic(path, durable=durable) as file:
+        file.write(text)
+
+
+@contextmanager
+def writing_atomic(path: Path, *, durable: bool = False) -> Iterator[IO[str]]:
     """Write a file so that readers see the old one or the whole new one. `durable` survives a reboot."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -121,3 +129,16 @@ def refuse_newer(document: object, known: int, source: object) -> None:
         raise InputError(
             f"{source} has format {version}, and this runner reads up to {known}. Upgrade runner."
         )
+
+
+def link_tree(source: Path, target: Path, *, copied: Collection[str] = ()) -> None:
+    """Copy a folder whose files never change in place, but for those named in `copied`, with hard links."""
+
+    def place(old: str, new: str) -> None:
+        if os.path.relpath(old, source) not in copied:
+            with suppress(OSError):  # The file system has no hard links, or the file has too many.
+                os.link(old, new)
+                return
+        shutil.copy2(old, new)
+
+    shutil.copytree(source, target, symlinks=True, copy_function=place, dirs_exist_ok=True)

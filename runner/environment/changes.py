@@ -6,6 +6,7 @@ import posixpath
 import stat
 import tarfile
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -37,6 +38,8 @@ class ChangeSet:
         # Whether every file's content was read.
         self.complete = True
         self._contents = tempfile.SpooledTemporaryFile(limits.MIB)  # noqa: SIM115
+        # Forks of an episode read the same one.
+        self._reading = threading.Lock()
         self._offsets: dict[str, int] = {}
         self._bytes_left, self._files_left = limits.ARTIFACT_BYTES.value, limits.ARTIFACT_FILES.value
 
@@ -108,8 +111,10 @@ class ChangeSet:
     def chunks(self, change: FileChange) -> Iterator[bytes]:
         """The content of a file that has a `sha256`."""
         for start in range(0, change.size, limits.MIB):
-            self._contents.seek(self._offsets[change.sha256] + start)
-            yield self._contents.read(min(limits.MIB, change.size - start))
+            with self._reading:
+                self._contents.seek(self._offsets[change.sha256] + start)
+                chunk = self._contents.read(min(limits.MIB, change.size - start))
+            yield chunk
 
     def content(self, path: str, most: int = 16 * limits.MIB) -> bytes | None:
         """What a changed file holds, if that was read and is not too long."""

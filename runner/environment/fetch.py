@@ -6,6 +6,7 @@ import shutil
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -65,6 +66,15 @@ def members(stream: IO[bytes]) -> Iterator[tuple[str, tarfile.TarInfo, tarfile.T
                 yield below_top(member.name), member, archive
     except tarfile.TarError as error:
         raise SandboxError(f"Files could not be read out of the sandbox: {error}.") from None
+
+
+def small_file(container: Container, path: str) -> bytes | None:
+    """The first MiB of a regular file, or None if there is no such file."""
+    with suppress(FileNotFoundError), container.get(path) as stream:
+        for _, info, archive in members(stream):
+            file = archive.extractfile(info) if info.isreg() else None
+            return file.read(limits.MIB) if file else None
+    return None
 
 
 def below_top(name: str) -> str:

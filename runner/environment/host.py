@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 from typing import Self
 
 from runner.environment.disk import DiskWatch
@@ -21,6 +22,8 @@ class Host:
         self.disk = DiskWatch(backend.abilities.disk)
         self.images = Images(backend, progress, self.disk)
         self.seeds = SeedCache()
+        # Where trials put temporary files. None is the system's folder for them.
+        self.scratch: Path | None = None
         # Many trials may wait on a model at once, but starting them all together would swamp an engine.
         self.starting = threading.Semaphore(max(4, 2 * (os.cpu_count() or 1)))
 

@@ -1,10 +1,13 @@
 """What the phases of one trial share: its folder, its clock, and all that must end when it does."""
 
+import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from runner.bundle.config import Healthcheck
 from runner.bundle.contents import list_files
@@ -14,6 +17,7 @@ from runner.common.cancel import Cancel
 from runner.common.errors import TaskFailure
 from runner.common.logs import Log, last_lines
 from runner.common.masking import mask
+from runner.common.shared import Shared
 from runner.environment.host import Host
 from runner.environment.images import source_of
 from runner.environment.network import NetworkAccess
@@ -23,11 +27,16 @@ from runner.records.trial import Phase, Span, now, step_folder
 from runner.sandbox.archive import Member, bundle_files, emptied
 from runner.sandbox.protocol import Command, Container, Exit, Image, Sandbox, SandboxSpec
 
+T = TypeVar("T")
+TRIAL_LOG = "trial.log"
 LOG_FOLDERS = ("/logs/agent", "/logs/artifacts", "/logs/verifier")
 
 
 class Scope(ExitStack):
-    """Starts a trial's containers, and ends them all when its `with` block is left."""
+    """Starts a trial's containers, and ends them all when its `with` block is left.
+
+    What it `keep`s is shared with its forks, and lasts until the last of them has ended.
+    """
 
     def __init__(
         self, host: Host, task: Task, seed: int | None, settings: TrialSettings, folder: Path, cancel: Cancel
@@ -40,6 +49,35 @@ class Scope(ExitStack):
         self.timings: list[Span] = []
         # The phase that began last, which is the one to blame for a failure.
         self.phase: Phase = "build"
+        self._sandboxes: dict[Sandbox, ExitStack] = {}
+        self._kept: dict[Hashable, Shared] = {}
+
+    def __exit__(self, *error: Any) -> Literal[False]:
+        for kept in self._kept.values():
+            self.callback(kept.release)
+        for ending in self._sandboxes.values():
+            self.push(ending)
+        self._kept, self._sandboxes = {}, {}
+        super().__exit__(*error)
+        return False
+
+    def fork(self, folder: Path, cancel: Cancel) -> "Scope":
+        """A scope with the same past, and no containers."""
+        twin = Scope(self.host, self.task, self.seed, self.settings, folder, cancel)
+        twin.host_variables, twin.secrets = self.host_variables, list(self.secrets)
+        twin.timings = list(self.timings)
+        twin._kept = {key: kept.hold() for key, kept in self._kept.items()}
+        return twin
+
+    def keep(self, resource: AbstractContextManager[T]) -> T:
+        """Enter a context, which is left when no scope that shares it needs it any more."""
+        stack = ExitStack()
+        value = stack.enter_context(resource)
+        self._kept[stack] = Shared(stack.close)
+        return value
+
+    def scratch_folder(self) -> Path:
+        return Path(self.keep(tempfile.TemporaryDirectory(dir=self.host.scratch)))
 
     @contextmanager
     def timed(self, phase: Phase, step: Step | None = None) -> Iterator[None]:
@@ -57,7 +95,7 @@ class Scope(ExitStack):
 
     def log(self, line: str) -> None:
         """Add a line to trial.log, if the disk has room."""
-        path = self.folder / "trial.log"
+        path = self.folder / TRIAL_LOG
         with suppress(OSError), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"{now():%H:%M:%S} {mask(line, self.secrets)}\n")
 
@@ -95,19 +133,26 @@ class Scope(ExitStack):
         with self.host.starting:
             self.cancel.check()
             sandbox = self.backend.start(spec, files)
-        self.callback(sandbox.end)
-        self.enter_context(self.cancel.calling(sandbox.end))
+        ending = self._sandboxes[sandbox] = ExitStack()
+        ending.callback(sandbox.end)
+        ending.enter_context(self.cancel.calling(sandbox.end))
         return sandbox
 
     def start_offline(self, image: Image, files: Sequence[Member] = ()) -> Sandbox:
         offline = self.network(Network("no-network"), ())
         return self.start(self.sandbox_spec(self.task.environment, image, offline), files)
 
-    def snapshot(self, sandbox: Sandbox, *, keep_running: bool) -> Image:
-        """Take a snapshot, which is freed when the trial ends."""
-        image = sandbox.snapshot(keep_running=keep_running)
-        self.callback(self.backend.discard, image)
+    def snapshot(self, sandbox: Sandbox, *, keep_running: bool, resumable: bool = False) -> Image:
+        """Take a snapshot, and keep it."""
+        image = sandbox.snapshot(keep_running=keep_running, resumable=resumable)
+        self._kept[image.id] = Shared(partial(self.backend.discard, image))
+        if not keep_running:
+            self._sandboxes.pop(sandbox).close()
         return image
+
+    def release(self, snapshot: Image) -> None:
+        """Give up this scope's share in a snapshot early."""
+        self._kept.pop(snapshot.id).release()
 
     def run(self, container: Container, command: Command, log: Path) -> Exit:
         with Log(log, self.secrets) as output:

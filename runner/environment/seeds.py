@@ -20,7 +20,7 @@ def seed_data(scope: Scope, image: Image) -> SeedData:
         return SeedData()
     with scope.timed("seed"):
         key = (image.id, scope.task.digest, scope.seed, sorted(scope.host_variables.items()))
-        return scope.enter_context(scope.host.seeds.using(key, lambda folder: generate(scope, image, folder)))
+        return scope.keep(scope.host.seeds.using(key, lambda folder: generate(scope, image, folder)))
 
 
 def generate(scope: Scope, image: Image, folder: Path) -> list[Member]:

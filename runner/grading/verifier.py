@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,10 +10,9 @@ from runner.bundle.contents import list_files
 from runner.bundle.table import ROW_FILE
 from runner.bundle.task import Step
 from runner.bundle.templates import resolve_env
-from runner.common import limits
 from runner.common.errors import TaskFailure
 from runner.common.logs import last_lines
-from runner.environment.fetch import CopyLimit, fetch, members
+from runner.environment.fetch import CopyLimit, fetch, small_file
 from runner.environment.images import compose_of
 from runner.environment.network import HOSTS, NetworkAccess
 from runner.environment.scope import Scope, folder_contents, how_it_ended, is_wrecked, libraries, log_folders
@@ -107,7 +106,7 @@ class Verifier:
         sandbox.put([Member(f"/logs/verifier/{name}", content, 0o666) for name, content in bait.items()])
         self.scope.cancel.sleep(WATCH_SECONDS)
         return [
-            name for name in bait if _small_file(sandbox, f"/logs/verifier/{name}") not in (bait[name], None)
+            name for name in bait if small_file(sandbox, f"/logs/verifier/{name}") not in (bait[name], None)
         ]
 
     @contextmanager
@@ -174,7 +173,7 @@ class Verifier:
             offline = spec.network == "none" and not scope.task.environment.compose
             if offline or not scope.backend.abilities.shares_hosts_file:
                 # No snapshot holds it, and the agent may have named its server there.
-                hosts = _small_file(work.sandbox, HOSTS)
+                hosts = small_file(work.sandbox, HOSTS)
                 files += [] if hosts is None else [Member(HOSTS, hosts, 0o644)]
         return scope.start(spec, files)
 
@@ -222,14 +221,6 @@ class Verifier:
         if self.scope.task.generator:
             yield Member("/tests/private")
             yield from self.seed.under("private", "/tests/private")
-
-
-def _small_file(sandbox: Sandbox, path: str) -> bytes | None:
-    with suppress(FileNotFoundError), sandbox.get(path) as stream:
-        for _, info, archive in members(stream):
-            file = archive.extractfile(info) if info.isreg() else None
-            return file.read(limits.MIB) if file else None
-    return None
 
 
 def _entry(step: Step) -> Path:

@@ -84,6 +84,15 @@ class AtifStep(_Atif):
     def text(self) -> str:
         return as_text(self.message)
 
+    @property
+    def seen_messages(self) -> tuple[int, list[dict[str, Any]]] | None:
+        """If recorded, what the model saw: how many messages are as at its last such reply, and the rest."""
+        extra = self.extra if isinstance(self.extra, dict) else {}
+        kept, new = extra.get("messages_kept"), extra.get("messages")
+        if isinstance(kept, int) and isinstance(new, list) and all(isinstance(one, dict) for one in new):
+            return kept, new
+        return None
+
     def exchanges(self) -> list[tuple[AtifCall | None, list[AtifResult]]]:
         """Each call with its results, then any results that answer no call."""
         results: dict[str | None, list[AtifResult]] = {}

@@ -1,6 +1,6 @@
 """One trial, driven from outside: by an agent, a person or stored work.
 
-    with Episode(host, spec, folder) as episode:
+    with BlockingEpisode(host, spec, folder) as episode:
         episode.open(agent)
         for step in episode.steps():
             assignment = episode.begin(step, agent)
@@ -11,6 +11,7 @@
 An exception in the block ends the trial. It is not raised, but becomes the result.
 """
 
+import copy
 import shutil
 import time
 import traceback
@@ -26,10 +27,11 @@ from runner.agents.spec import AgentSpec
 from runner.bundle.task import Step, VerifierMode
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled, MachineError, RunnerError, TaskFailure
+from runner.common.files import link_tree
 from runner.common.masking import mask_folder
 from runner.common.text import printable
 from runner.environment.host import Host
-from runner.environment.scope import Scope
+from runner.environment.scope import TRIAL_LOG, Scope
 from runner.environment.seed_cache import SeedData
 from runner.environment.seeds import seed_data
 from runner.environment.support import limits_in_force, missing_user
@@ -49,6 +51,7 @@ from runner.trial.workspace import MOST_LISTED, Workspace
 
 # For an oracle that is run as a control, on a task that sets no deadline.
 CONTROL_SECONDS = 1800
+LEFT_BEHIND = "This is a fork that left running processes, and any files in /dev/shm, behind."
 MAY_NEED_SHARED = (
     "The tests could not see: {unseen}. If they look there, the task needs --verifier-mode shared."
 )
@@ -63,7 +66,9 @@ class Hooks:
     on_spend: Callable[[Usage], None] = lambda usage: None
 
 
-class Episode:
+class BlockingEpisode:
+    """The state of one trial. The public `Episode` is an async face on it."""
+
     # Set by `prepare`.
     image: Image
     seed: SeedData
@@ -141,26 +146,33 @@ class Episode:
             if result.stop == "wrecked" or (not every and scoring.missed_threshold(result, step.min_reward)):
                 return
 
+    def next_step(self) -> Step | None:
+        """The first of `steps`, for a caller that holds no loop."""
+        return next(self.steps(), None)
+
+    def time_limit(self, step: Step) -> float | None:
+        """The agent's seconds for a step."""
+        timeout = step.agent.timeout or self.scope.settings.fallback_agent_timeout
+        return self.scope.settings.scaled(timeout) if timeout else None
+
+    def spend(self, usage: Usage) -> None:
+        self.step_result.usage = total_usage((self.step_result.usage, usage))
+        self.hooks.on_spend(usage)
+
     @property
     def step_result(self) -> StepResult:
         """That of the step in progress."""
         assert self._step
         return self.result.steps[self.task.steps.index(self._step)]
 
-    def begin(self, step: Step, agent: Agent) -> Assignment:
-        """Deliver the step's files, set it up, and start the agent's clock."""
-        scope, workspace, result = self.scope, self.workspace, self.step_result
-
-        def spend(usage: Usage) -> None:
-            result.usage = total_usage((result.usage, usage))
-            self.hooks.on_spend(usage)
-
+    def begin(self, step: Step, agent: Agent, *, timed: bool = True) -> Assignment:
+        """Deliver the step's files, set it up, and start the agent's clock, unless the caller keeps that."""
+        scope, workspace = self.scope, self.workspace
         with scope.timed("setup", step):
             workspace.begin(step, agent.files(self.task, step))
-        self._acting.enter_context(scope.timed("agent", step))
-        self._acting.enter_context(workspace.network.phase(step.agent.network))
-        timeout = step.agent.timeout or scope.settings.fallback_agent_timeout
-        deadline = timeout and time.monotonic() + scope.settings.scaled(timeout)
+        self._enter_agent_phase(step)
+        limit = self.time_limit(step) if timed else None
+        deadline = limit and time.monotonic() + limit
         self._listeners = (
             self._acting.enter_context(closing(ListenerWatch(workspace.sandbox, deadline)))
             if deadline
@@ -180,8 +192,41 @@ class Episode:
             online=step.agent.network.mode != "no-network",
             deadline=deadline,
             cancel=scope.cancel,
-            spend=spend,
+            spend=self.spend,
         )
+
+    def _enter_agent_phase(self, step: Step) -> None:
+        self._acting.enter_context(self.scope.timed("agent", step))
+        self._acting.enter_context(self.workspace.network.phase(step.agent.network))
+
+    def fork(self, folder: Path, hooks: Hooks, *, leave_processes: bool) -> "BlockingEpisode":
+        """A twin at the same point between `begin` and `collect`, with its logs in `folder`.
+
+        The workspace of either may be paused, and must be resumed before it is used.
+        """
+        assert self._step
+        self._note_refused_hosts()
+        link_tree(self.scope.folder, folder, copied=[TRIAL_LOG])
+        twin = copy.copy(self)
+        twin.workspace, left = self.workspace.fork(folder, hooks.cancel, leave_processes=leave_processes)
+        twin.scope, twin.hooks, twin._acting = twin.workspace.scope, hooks, ExitStack()
+        twin.result = self.result.model_copy(deep=True)
+        if left and LEFT_BEHIND not in twin.step_result.notes:
+            twin.step_result.notes.append(LEFT_BEHIND)
+        history = {
+            name: replace(outputs, folder=folder / outputs.folder.relative_to(self.scope.folder))
+            for name, outputs in self.verifier.history.items()
+        }
+        twin.verifier = replace(self.verifier, scope=twin.scope, history=history)
+        with ExitStack() as on_failure:
+            on_failure.push(twin.scope)
+            twin._enter_agent_phase(self._step)
+            on_failure.pop_all()
+        return twin
+
+    def _note_refused_hosts(self) -> None:
+        failures = self.workspace.network.take_failures()
+        self.step_result.refused_hosts += [one.host for one in failures if one.refused]
 
     def collect(self, outcome: Outcome) -> Work:
         """Stop the agent's clock, and take what it did."""
@@ -193,7 +238,7 @@ class Episode:
                 self.workspace.sandbox.kill_agent()
                 notes += self._listeners.notes() if self._listeners else []
         result.stop, result.exit_code, result.notes = outcome.stop, outcome.exit_code, notes
-        result.refused_hosts += [one.host for one in self.workspace.network.take_failures() if one.refused]
+        self._note_refused_hosts()
         with self.scope.timed("collect", self._step):
             return self.workspace.collect(self._step, result)
 
@@ -242,7 +287,7 @@ class Episode:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         oracle, found = Oracle(), {}
-        with Episode(self.scope.host, spec, folder, Hooks(self.scope.cancel)) as episode:
+        with BlockingEpisode(self.scope.host, spec, folder, Hooks(self.scope.cancel)) as episode:
             episode.open(oracle)
             for step in episode.steps(every=True):
                 work = episode.collect(oracle.run(episode.begin(step, oracle)))

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
+from copy import copy as shallow_copy
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -58,6 +59,12 @@ class ChangeRecorder:
         self.history = ChangeHistory()
         self.baseline_digest = ""
 
+    def fork(self, scope: Scope) -> "ChangeRecorder":
+        """Its history and baseline never change in place, so the two can share them."""
+        twin = shallow_copy(self)
+        twin._scope = scope
+        return twin
+
     def begin(
         self, sandbox: Sandbox | None, image: Image, delivered: Sequence[Member], agents_own: Collection[str]
     ) -> None:
@@ -72,7 +79,7 @@ class ChangeRecorder:
         self.baseline_digest = hashlib.sha256(ascii(kept).encode()).hexdigest()
 
     def _read(self, sandbox: Sandbox | None) -> ChangeSet:
-        changes = self._scope.enter_context(closing(ChangeSet()))
+        changes = self._scope.keep(closing(ChangeSet()))
         if sandbox:
             changes.read(sandbox)
         return changes

@@ -19,7 +19,7 @@ from runner.grading.work import Work
 from runner.records import changes
 from runner.records.trial import StepResult, TrialResult, step_folder
 from runner.sandbox.archive import host_tree
-from runner.trial.episode import Episode, Hooks
+from runner.trial.episode import BlockingEpisode, Hooks
 from runner.trial.spec import TrialSpec
 
 REGRADE_ERROR = "RegradeError"
@@ -38,7 +38,7 @@ def regrade_trial(
 
     With `go_on`, the spec's agent does the steps that the saved trial did not reach.
     """
-    with Episode(host, spec, folder, hooks) as episode:
+    with BlockingEpisode(host, spec, folder, hooks) as episode:
         ran = {step.name: step for step in saved.steps if step.stop}
         agent = make_agent(spec.agent) if go_on and len(ran) < len(spec.task.steps) else None
         episode.prepare()
@@ -72,7 +72,7 @@ def _folder_of(saved: TrialResult, step: Step) -> Path:
     return step_folder(saved.dir, step.name, len(saved.steps))
 
 
-def _check(episode: Episode, saved: TrialResult) -> None:
+def _check(episode: BlockingEpisode, saved: TrialResult) -> None:
     if saved.error and saved.error.phase != "verifier":
         raise _cannot(f"it failed in its {saved.error.phase} phase, before there was anything to grade")
     rebuilt = episode.task.environment.takes_seed and episode.image.id != saved.image
@@ -82,14 +82,16 @@ def _check(episode: Episode, saved: TrialResult) -> None:
         raise _cannot("a secret was masked in the saved outputs, so they are not what the agent wrote")
 
 
-def _outputs_suffice(episode: Episode, saved: TrialResult) -> bool:
+def _outputs_suffice(episode: BlockingEpisode, saved: TrialResult) -> bool:
     """Whether the saved outputs are all that is graded. Undoing a suspect change takes the stored changes."""
     modes = {*episode.modes.values(), *(step.verifier_mode for step in saved.steps if step.stop)}
     suspected = episode.scope.settings.protect or any(step.tampering for step in saved.steps)
     return modes == {"separate"} and not (suspected and episode.scope.settings.tampering == "undo")
 
 
-def _regrade_step(episode: Episode, step: Step, before: StepResult, source: Path, from_outputs: bool) -> None:
+def _regrade_step(
+    episode: BlockingEpisode, step: Step, before: StepResult, source: Path, from_outputs: bool
+) -> None:
     result, target = episode.step_result, episode.scope.folder_of(step)
     result.stop, result.exit_code, result.usage = before.stop, before.exit_code, before.usage
     result.refused_hosts = before.refused_hosts
@@ -132,7 +134,7 @@ def _usable_changes(source: Path) -> changes.StoredChanges:
 
 
 def _apply(
-    episode: Episode, step: Step, before: StepResult, source: Path, stored: changes.StoredChanges
+    episode: BlockingEpisode, step: Step, before: StepResult, source: Path, stored: changes.StoredChanges
 ) -> Work:
     """Set the step up afresh, and make the stored changes as if an agent had."""
     sandbox = episode.begin(step, Nop()).sandbox
@@ -155,7 +157,7 @@ def _apply(
     return episode.collect(Outcome(before.stop, before.exit_code))
 
 
-def _outputs(episode: Episode, step: Step, source: Path) -> Work:
+def _outputs(episode: BlockingEpisode, step: Step, source: Path) -> Work:
     target = episode.scope.folder_of(step) / "artifacts"
     if not (source / "artifacts" / MANIFEST).is_file():
         raise _cannot(f"{source / 'artifacts' / MANIFEST} is missing")

@@ -10,7 +10,7 @@ from runner.common.errors import Cancelled
 from runner.environment.host import Host
 from runner.records import store
 from runner.records.trial import TrialResult
-from runner.trial.episode import Episode, Hooks
+from runner.trial.episode import BlockingEpisode, Hooks
 from runner.trial.spec import TrialSpec
 
 LONGEST_BACKOFF = 60
@@ -20,7 +20,7 @@ def run_trial(
     host: Host, spec: TrialSpec, folder: Path, hooks: Hooks | None = None, agent: Agent | None = None
 ) -> TrialResult:
     """Never raises: whatever goes wrong is in the result. `agent` takes the place of the spec's."""
-    with Episode(host, spec, folder, hooks) as episode:
+    with BlockingEpisode(host, spec, folder, hooks) as episode:
         agent = agent or make_agent(spec.agent)
         if spec.agent_fingerprint not in ("", agent.fingerprint()):
             episode.scope.cancel.request(

@@ -1,19 +1,20 @@
 """The agent's side of a trial: its container in each step, made from the files that it left in the last."""
 
+import copy
 import posixpath
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.bundle.task import Step, VerifierMode
-from runner.common.errors import TaskFailure
+from runner.common.cancel import Cancel
+from runner.common.errors import InputError, TaskFailure
 from runner.common.logs import last_lines
 from runner.environment.changes import NOT_WORK
-from runner.environment.fetch import read_tree
+from runner.environment.fetch import read_tree, small_file
 from runner.environment.images import compose_of
-from runner.environment.network import HOSTS
+from runner.environment.network import HOSTS, NetworkAccess
 from runner.environment.patch import Patch
 from runner.environment.scope import (
     LOG_FOLDERS,
@@ -34,6 +35,9 @@ from runner.sandbox.protocol import Command, ConnectionHandler, Image, Sandbox, 
 from runner.trial.recorder import ChangeRecorder
 
 MOST_LISTED = 50
+SHARED_MEMORY = "/dev/shm"
+# From inside, since an engine cannot replace the file that it has mounted there.
+_WRITE_HOSTS = f'while IFS= read -r line || [ -n "$line" ]; do printf "%s\\n" "$line"; done > {HOSTS}'
 ENDED_WITH_THE_STEP = (
     "Processes were still running. In separate mode they end with the step, "
     "and any change to /etc/hosts or /dev/shm goes with them."
@@ -52,8 +56,19 @@ class Stopped:
 @dataclass(frozen=True)
 class Running:
     sandbox: Sandbox
-    # What it was started from.
+    # What its changes count from.
     image: Image
+
+
+@dataclass(frozen=True)
+class Paused:
+    """A fork has ended the container in the middle of a step. `resume` starts another in its place."""
+
+    snapshot: Image
+    # What the changes count from.
+    image: Image
+    # /etc/hosts, if it was edited. No snapshot holds it.
+    hosts: bytes | None
 
 
 class Workspace:
@@ -67,18 +82,22 @@ class Workspace:
         keep_agent_logs: bool,
     ) -> None:
         task = scope.task
-        self._scope, self._clean_image, self._seed, self._modes = scope, image, seed, modes
+        self.scope, self._clean_image, self._seed, self._modes = scope, image, seed, modes
         self._ports, self._keep_agent_logs, self._environment = ports, keep_agent_logs, task.environment
         self.workdir = task.environment.workdir or image.workdir
-        phases = [step.agent.network for step in task.steps]
-        phases += [step.verifier.network for step in task.steps if modes[step.name] != "separate"]
-        self.network = scope.network(task.environment.network, phases)
+        self.network = self._connect()
         # One container serves every step if it has what no snapshot holds: services, volumes or the tests.
         self._one_container = bool(task.environment.compose or image.volumes) or "shared" in modes.values()
-        self._state: Stopped | Running = Stopped(image, run_entrypoint=True)
+        self._state: Stopped | Running | Paused = Stopped(image, run_entrypoint=True)
         self._began_in_new_container: set[str] = set()
         self.recorder = ChangeRecorder(scope, self.workdir)
         self._image_tests: list[Member] = []
+
+    def _connect(self) -> NetworkAccess:
+        steps = self.scope.task.steps
+        phases = [step.agent.network for step in steps]
+        phases += [step.verifier.network for step in steps if self._modes[step.name] != "separate"]
+        return self.scope.network(self._environment.network, phases)
 
     @property
     def sandbox(self) -> Sandbox:
@@ -87,7 +106,7 @@ class Workspace:
 
     def begin(self, step: Step, agent_files: Sequence[Member]) -> None:
         """Bring the container to where the agent finds it. A wreck that is raised is an earlier agent's."""
-        folder, first = self._scope.folder_of(step), step == self._scope.task.steps[0]
+        folder, first = self.scope.folder_of(step), step == self.scope.task.steps[0]
         try:
             delivered = self._set_up(step, agent_files, folder)
         except SandboxWrecked as wreck:
@@ -105,7 +124,7 @@ class Workspace:
 
     def _set_up(self, step: Step, agent_files: Sequence[Member], logs: Path) -> list[Member]:
         """Deliver the step's files and set it up. Returns what was delivered."""
-        first = step == self._scope.task.steps[0]
+        first = step == self.scope.task.steps[0]
         inputs = delivery(step, self._seed, self.workdir)
         has_setup = any(member.path == posixpath.join(self.workdir, "setup.sh") for member in inputs)
         if first:
@@ -115,8 +134,9 @@ class Workspace:
         if reused := isinstance(self._state, Running):
             self._state.sandbox.put(files)
         else:
+            assert isinstance(self._state, Stopped)
             self._began_in_new_container.add(step.name)
-            self._start(self._state, files)
+            self._start(self._state, [*self.network.files, *files])
         try:
             self._run_setup(step, first, has_setup, logs)
         except SandboxWrecked as wreck:
@@ -134,17 +154,17 @@ class Workspace:
         return [*log_folders(empty=set(LOG_FOLDERS) - kept), *emptied("/tests"), *emptied("/solution")]
 
     def _start(self, stopped: Stopped, files: list[Member]) -> None:
-        spec = self._scope.sandbox_spec(self._environment, stopped.image, self.network)
+        spec = self.scope.sandbox_spec(self._environment, stopped.image, self.network)
         spec = replace(
             spec,
             ports={**spec.ports, **self._ports},
             run_entrypoint=stopped.run_entrypoint,
-            compose=compose_of(self._environment, self._scope.settings),
+            compose=compose_of(self._environment, self.scope.settings),
         )
-        self._state = Running(self._scope.start(spec, [*self.network.files, *files]), stopped.image)
+        self._state = Running(self.scope.start(spec, files), stopped.image)
 
     def _run_setup(self, step: Step, first: bool, has_setup: bool, folder: Path) -> None:
-        scope, sandbox = self._scope, self.sandbox
+        scope, sandbox = self.scope, self.sandbox
         if first and self._environment.healthcheck:
             scope.await_health(sandbox, self._environment.healthcheck, None, folder / "healthcheck.log")
         if has_setup:
@@ -164,8 +184,8 @@ class Workspace:
         """The control for a wreck during set-up: begin the steps up to `last` again, with no work between."""
         if isinstance(self._state, Running):
             self._state.sandbox.end()
-        steps, began_anew = self._scope.task.steps, self._began_in_new_container
-        clean = Workspace(self._scope, self._clean_image, self._seed, self._modes, {}, False)
+        steps, began_anew = self.scope.task.steps, self._began_in_new_container
+        clean = Workspace(self.scope, self._clean_image, self._seed, self._modes, {}, False)
         try:
             for step in steps[: steps.index(last) + 1]:
                 if step != steps[0] and step.name in began_anew:
@@ -180,16 +200,63 @@ class Workspace:
 
     def _save_image_tests(self) -> None:
         with suppress(FileNotFoundError), self.sandbox.get("/tests") as stream:
-            blobs = Path(self._scope.enter_context(tempfile.TemporaryDirectory()))
+            blobs = self.scope.scratch_folder()
             found = read_tree(stream, "/tests", blobs)
             self._image_tests = [replace(member, path=f"/tests/{member.path}") for member in found]
 
+    def fork(self, folder: Path, cancel: Cancel, *, leave_processes: bool) -> "tuple[Workspace, bool]":
+        """A paused twin in a scope of its own, and whether processes were left behind.
+
+        With none running this one is paused too, since handing its files over copies nothing.
+        """
+        paused = self._state if isinstance(self._state, Paused) else self._pause(leave_processes)
+        twin = copy.copy(self)
+        twin.scope = self.scope.fork(folder, cancel)
+        twin._state, twin._began_in_new_container = paused, set(self._began_in_new_container)
+        twin.network, twin.recorder = twin._connect(), self.recorder.fork(twin.scope)
+        if runs_on := self._state is not paused:
+            self.scope.release(paused.snapshot)
+        return twin, runs_on
+
+    def _pause(self, leave_processes: bool) -> Paused:
+        assert isinstance(self._state, Running)
+        sandbox, name = self._state.sandbox, self.scope.task.name
+        unsaved = sandbox.unsaved()
+        if self._environment.compose or unsaved - {HOSTS, SHARED_MEMORY}:
+            raise InputError(f"{name} cannot be forked: no snapshot holds compose services or volumes.")
+        live = (
+            "processes are running" if sandbox.busy() else SHARED_MEMORY in unsaved and "/dev/shm has files"
+        )
+        if live and not leave_processes:
+            raise InputError(
+                f"This episode of {name} cannot be forked while {live}: a fork copies neither processes nor "
+                "their memory. Clear that first, or pass leave_processes=True for a fork without it."
+            )
+        hosts = small_file(sandbox, HOSTS) if HOSTS in unsaved else None
+        snapshot = self.scope.snapshot(sandbox, keep_running=bool(live), resumable=True)
+        paused = Paused(snapshot, self._state.image, hosts)
+        if not live:
+            self._state = paused
+        return paused
+
+    def resume(self) -> Sandbox:
+        """The step's container, which is started again if a fork ended it."""
+        if isinstance(paused := self._state, Paused):
+            self._start(Stopped(paused.snapshot, run_entrypoint=False), [])
+            self._state = Running(self.sandbox, paused.image)
+            self.scope.release(paused.snapshot)
+            if paused.hosts is not None:
+                self.sandbox.run(
+                    Command(["/bin/sh", "-c", _WRITE_HOSTS], "/", "0", stdin=paused.hosts, timeout=60)
+                )
+        return self.sandbox
+
     def collect(self, step: Step, result: StepResult) -> Work:
         """Take the step's work as the tests will see it. What is worth knowing goes into `result`."""
-        mode, folder = self._modes[step.name], self._scope.folder_of(step)
+        mode, folder = self._modes[step.name], self.scope.folder_of(step)
         agent_logs = list(host_tree(folder / "agent", "/logs/agent"))
-        entries = artifacts.wanted(self._scope.task, step, self.workdir, with_earlier=mode == "separate")
-        result.notes += artifacts.run_hooks(self._scope, self.sandbox, step)
+        entries = artifacts.wanted(self.scope.task, step, self.workdir, with_earlier=mode == "separate")
+        result.notes += artifacts.run_hooks(self.scope, self.sandbox, step)
         if any(entry.source == "/logs" or entry.source.startswith("/logs/agent") for entry in entries):
             self.sandbox.put([*log_folders(), *agent_logs])
         found, history = self.recorder.finish(step, self.sandbox), self.recorder.history
@@ -216,16 +283,16 @@ class Workspace:
         busy, unsaved = (
             (False, set[str]()) if mode == "separate" else (self.sandbox.busy(), self.sandbox.unsaved())
         )
-        if self._scope.settings.keep_work:
+        if self.scope.settings.keep_work:
             self.recorder.store(step, found, self._not_stored(work, busy, unsaved))
         if mode == "separate":
-            result.notes += self._leave(last=step == self._scope.task.steps[-1])
+            result.notes += self._leave(last=step == self.scope.task.steps[-1])
             return work
         work = replace(work, sandbox=self.sandbox, network=self.network)
         if mode == "snapshot":
             return self._with_snapshot(work, busy, unsaved)
         if work.suspects or work.pipes:
-            work = replace(work, snapshot=self._scope.snapshot(self.sandbox, keep_running=True))
+            work = replace(work, snapshot=self.scope.snapshot(self.sandbox, keep_running=True))
         return work
 
     def _not_stored(self, work: Work, busy: bool, unsaved: set[str]) -> list[str]:
@@ -239,11 +306,11 @@ class Workspace:
         if not (self._one_container or busy or unsaved):
             return replace(work, snapshot=self._stop(), sandbox=None)
         unseen = sorted(unsaved - {HOSTS})
-        if busy and not self._scope.backend.abilities.shares_processes:
+        if busy and not self.scope.backend.abilities.shares_processes:
             unseen += ["running processes", "their Unix sockets"]
         if busy or self._environment.compose:
             unseen.append("files written while the tests run")
-        return replace(work, snapshot=self._scope.snapshot(self.sandbox, keep_running=True), unseen=unseen)
+        return replace(work, snapshot=self.scope.snapshot(self.sandbox, keep_running=True), unseen=unseen)
 
     def _leave(self, *, last: bool) -> list[str]:
         """End the step's container before a separate verifier starts, keeping what the next step needs."""
@@ -258,7 +325,7 @@ class Workspace:
 
     def _stop(self, *, run_entrypoint: bool = False) -> Image:
         """End the container, and keep its files for the next."""
-        self._state = Stopped(self._scope.snapshot(self.sandbox, keep_running=False), run_entrypoint)
+        self._state = Stopped(self.scope.snapshot(self.sandbox, keep_running=False), run_entrypoint)
         return self._state.image
 
 

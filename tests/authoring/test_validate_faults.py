@@ -5,7 +5,7 @@ import pytest
 import runner
 from runner.authoring.validate import seeds
 from runner.sandbox.protocol import SandboxError
-from runner.trial.episode import Episode
+from runner.trial.episode import BlockingEpisode
 from tests.authoring.validate_gallery import APART, OUTPUT, PLAIN, SOLVE, SOUND
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_task
 
@@ -13,13 +13,13 @@ from tests.support.bundles import DOCKERFILE, OFFLINE, write_task
 def break_engine(monkeypatch, agent):
     """It fails while each trial of this agent is graded."""
 
-    def grade(episode, work, real=Episode.grade):
+    def grade(episode, work, real=BlockingEpisode.grade):
         if not episode.result.agent.startswith(agent):
             return real(episode, work)
         with episode.scope.timed("verifier", work.step):
             raise SandboxError("The engine went away.")
 
-    monkeypatch.setattr(Episode, "grade", grade)
+    monkeypatch.setattr(BlockingEpisode, "grade", grade)
     monkeypatch.setattr("runner.trial.run.LONGEST_BACKOFF", 0)
 
 

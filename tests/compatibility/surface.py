@@ -72,7 +72,8 @@ def _parameters(name):
     for part in name.split("."):
         target = getattr(target, part)
     parameters = [one for one in inspect.signature(target).parameters.values() if one.name != "self"]
-    words = {f"required:{sum(one.default is one.empty for one in parameters)}"}
+    required = [one for one in parameters if one.default is one.empty and one.kind is not one.VAR_KEYWORD]
+    words = {f"required:{len(required)}"}
     for place, one in enumerate(parameters, 1):
         default = "" if one.default is one.empty else f"={one.default!r}"
         words.add(f"{'' if one.kind is one.KEYWORD_ONLY else f'{place}:'}{one.name}{default}")

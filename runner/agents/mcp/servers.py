@@ -54,7 +54,7 @@ class McpServers:
 
     def __init__(self, assignment: Assignment, shell: Shell) -> None:
         self._assignment, self._shell = assignment, shell
-        self._deadline = Deadline(assignment.deadline, assignment.cancel)
+        self.deadline = Deadline(assignment.deadline, assignment.cancel)
         self._sessions = ExitStack()
         # Each tool, with its session and the name that its server knows it by.
         self._tools: dict[str, tuple[McpTool, McpSession, str]] = {}
@@ -84,9 +84,9 @@ class McpServers:
 
         tool, session, own_name = self._tools[name]
         try:
-            return _result(session.call(own_name, arguments, self._deadline))
+            return _result(session.call(own_name, arguments, self.deadline))
         except SessionFailed as error:
-            self._deadline.check()
+            self.deadline.check()
             failed = f"A call to the MCP server {tool.server} failed: "
             if not any(note.startswith(failed) for note in self.notes):
                 self.notes.append(f"{failed}{error}"[:500])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runner.agents.loop import Tool, ToolError
-from runner.agents.shell import FileFailed, Shell
+from runner.agents.shell import CommandResult, FileFailed, Shell
 from runner.common.deadline import Deadline
 
 MOST_OUTPUT = 30_000
@@ -46,15 +46,19 @@ class WriteFile(ToolArguments):
 Given = TypeVar("Given", bound=ToolArguments)
 
 
+def command_report(done: CommandResult, timeout: float) -> str:
+    """What a model is told of its command."""
+    notes = [f"[ended after {timeout:g} s, with all that it started]"] if done.timed_out else []
+    notes += ["[a process was killed for lack of memory]"] if done.out_of_memory else []
+    notes += [f"[exit code {done.exit_code}]"] if done.exit_code and not done.timed_out else []
+    return "\n".join(filter(None, [done.output, *notes])) or "[no output]"
+
+
 def sandbox_tools(shell: Callable[[], Shell]) -> list[Tool]:
     """The three tools. `shell` gives the current step's, since a conversation may span containers."""
 
     def bash(given: Bash) -> str:
-        done = shell().run(given.command, timeout=given.timeout)
-        notes = [f"[ended after {given.timeout:g} s, with all that it started]"] if done.timed_out else []
-        notes += ["[a process was killed for lack of memory]"] if done.out_of_memory else []
-        notes += [f"[exit code {done.exit_code}]"] if done.exit_code and not done.timed_out else []
-        return "\n".join(filter(None, [done.output, *notes])) or "[no output]"
+        return command_report(shell().run(given.command, timeout=given.timeout), given.timeout)
 
     def read_file(given: ReadFile) -> str:
         return shell().read(given.path, given.first_line, given.lines or None) or "[nothing]"

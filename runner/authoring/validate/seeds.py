@@ -18,7 +18,7 @@ from runner.grading.scoring import reaches
 from runner.records import store
 from runner.records.trial import TrialResult
 from runner.sandbox.archive import Member
-from runner.trial.episode import Episode, Hooks
+from runner.trial.episode import BlockingEpisode, Hooks
 from runner.trial.run import run_with_retries
 
 MOST_NAMED = 3
@@ -61,7 +61,7 @@ def _make_twice(trials: TaskTrials, seed: Seed) -> GeneratedSeed:
     def attempt(failed: TrialResult | None) -> TrialResult:
         nonlocal given, unstable
         folder = store.new_trial_folder(run.folder, f"seed-{seed}")
-        episode = Episode(run.host, trials.spec("nop", seed), folder, Hooks(run.cancel))
+        episode = BlockingEpisode(run.host, trials.spec("nop", seed), folder, Hooks(run.cancel))
         with episode, tempfile.TemporaryDirectory() as scratch:
             episode.prepare()
             first, second = episode.seed.files, generate(episode.scope, episode.image, Path(scratch))

@@ -84,7 +84,7 @@ def _parents(path: str) -> Iterator[str]:
 
 def _originals(scope: Scope, baseline: Baseline, paths: Sequence[str]) -> list[Member]:
     """What was at each path and under it: the image's files, then what the task had changed in them."""
-    scratch = Path(scope.enter_context(tempfile.TemporaryDirectory()))
+    scratch = scope.scratch_folder()
     given, files = baseline.changes.by_path, list[Member]()
     if in_image := [path for path in paths if path not in given or given[path].type == "folder"]:
         sandbox = scope.start_offline(baseline.image)
