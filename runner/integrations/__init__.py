@@ -1,0 +1,1 @@
+"""Other tools' interfaces on ours. Each module imports its own tool, and nothing else does."""
