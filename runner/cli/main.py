@@ -17,7 +17,7 @@ from runner.common.errors import Cancelled, RunnerError, RunnerWarning
 from runner.common.text import printable
 
 COMMANDS = (
-    "run", "resume", "regrade", "report", "compare", "scan", "view",
+    "run", "resume", "regrade", "report", "compare", "scan", "view", "trajectories",
     "new", "validate", "review", "shell", "export",
     "test", "doctor", "image", "clean",
 )  # fmt: skip
