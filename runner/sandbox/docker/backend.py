@@ -42,7 +42,9 @@ class DockerBackend:
         self.options = options
         self.engine = Engine()
         self._resources = EngineResources(self.engine)
-        self._snapshots = DockerSnapshots(self._resources)
+        self._snapshots = DockerSnapshots(
+            self._resources, lambda tar, labels: import_rootfs(self.engine, tar, "", labels, {})
+        )
         self._builder = Builder(self._resources, Bases(self._resources, options.replace_images, self._boot))
         self._ports = Ports(lambda: self.build(ImageSource(PYTHON_IMAGE), lambda _: None).id)
         self._sandboxes: set[DockerSandbox] = set()

@@ -3,13 +3,13 @@
 import itertools
 import tempfile
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.sandbox.docker.containers.resumed import ChangesSoFar
 from runner.sandbox.docker.engine.client import SLOW
 from runner.sandbox.docker.engine.stream import CHUNK
-from runner.sandbox.docker.images.bases import import_rootfs
 from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
 from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.protocol import Image, SandboxSpec
@@ -37,8 +37,9 @@ class _Snapshot:
 
 
 class DockerSnapshots:
-    def __init__(self, resources: EngineResources) -> None:
-        self._resources = resources
+    def __init__(self, resources: EngineResources, import_tar: Callable[[Path, dict[str, str]], str]) -> None:
+        """`import_tar` makes an image of one layer with these labels, and returns its id."""
+        self._resources, self._import_tar = resources, import_tar
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
         self._known: dict[str, _Snapshot] = {}
@@ -97,7 +98,7 @@ class DockerSnapshots:
             ):
                 tar.writelines(sent.iter_content(CHUNK))
             tar.flush()
-            return import_rootfs(engine, Path(tar.name), "", labels, {})
+            return self._import_tar(Path(tar.name), labels)
 
     def hold(self, image: Image) -> None:
         with self._lock:
