@@ -28,6 +28,7 @@ FlagKind = Literal[
     "tests_broken",  # the tests hang or crash on this work and not on the oracle's, so the step is 0
     "tests_stopped_early",  # full credit, from tests that did not finish as they do for the oracle
     "tests_could_not_run",  # credit was lost, perhaps to an outage, and no oracle could settle it
+    "judge_failed",  # the judge gives a verdict on other text and none on this answer, so a criterion is 0
 ]
 
 
@@ -107,6 +108,25 @@ class MetricResult(Stored):
     gate_passed: bool | None = None
 
 
+class CriterionVerdict(Stored):
+    """What the judge said to one of the record's questions."""
+
+    criterion: str
+    # From 0 to 1.
+    value: float
+    reason: str
+    # A hash of the model and all that it was sent. None if it was not asked, as for an empty answer.
+    request: str | None = None
+
+
+class Judgement(Stored):
+    """The judge's part in a step. Its usage is no part of the agent's."""
+
+    model: str
+    verdicts: list[CriterionVerdict] = []
+    usage: Usage | None = None
+
+
 class StepResult(Stored):
     name: str
     status: Status | Literal["skipped"] = "skipped"
@@ -128,6 +148,8 @@ class StepResult(Stored):
     rewards_as_graded: dict[str, float] | None = None
     # The folder with the logs of the run that counts. Those of the first are always in `verifier`.
     logs: str = "verifier"
+    # None unless the step has criteria. The reasons of those that lost credit are in `reasons` too.
+    judge: Judgement | None = None
 
     @property
     def tampered(self) -> bool:
@@ -190,6 +212,14 @@ class TrialResult(Stored):
         return total_usage(step.usage for step in self.steps)
 
     @property
+    def judge_model(self) -> str | None:
+        return next((step.judge.model for step in self.steps if step.judge), None)
+
+    @property
+    def judge_usage(self) -> Usage | None:
+        return total_usage(step.judge.usage for step in self.steps if step.judge)
+
+    @property
     def tampered(self) -> bool:
         return any(step.tampered for step in self.steps)
 
@@ -215,7 +245,9 @@ class TrialResult(Stored):
             "error": self.error.model_dump() if self.error else None,
             "dir": str(self.dir) if self.dir else None,
             "steps": [
-                {"name": step.name, "status": step.status, "rewards": step.rewards} for step in self.steps
+                {"name": step.name, "status": step.status, "rewards": step.rewards}
+                | ({"judge": step.judge.model_dump()} if step.judge else {})
+                for step in self.steps
             ],
         }
 
@@ -234,3 +266,5 @@ def mask_result(result: TrialResult, secrets: Sequence[str]) -> None:
     for step in result.steps:
         for lines in (step.reasons, step.notes, step.tampering, step.refused_hosts):
             lines[:] = [mask(line, secrets) for line in lines]
+        for verdict in step.judge.verdicts if step.judge else ():
+            verdict.reason = mask(verdict.reason, secrets)
