@@ -67,7 +67,11 @@ class Engine:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        return dict(self.call("GET", "/info", "describe itself"))
+        info = dict(self.call("GET", "/info", "describe itself"))
+        # Podman reports what the kernel has, though on cgroup v1 it gives a rootless container no limit.
+        if info.get("Rootless") and info.get("CgroupVersion") == "1":
+            info |= dict.fromkeys(("MemoryLimit", "CpuCfsQuota", "PidsLimit"), False)
+        return info
 
     @cached_property
     def has_bridge(self) -> bool:

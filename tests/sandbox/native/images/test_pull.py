@@ -1,5 +1,6 @@
 """Pulls from a real registry, and from a small server that misbehaves in ways that it will not."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -16,11 +17,12 @@ import httpx
 import pytest
 import zstandard
 
+import runner
 from runner.sandbox.image import downloads
 from runner.sandbox.image.references import architecture
 from runner.sandbox.protocol import BuildError, HealthProbe, ImageSource, RegistryBusy
 from tests.support.advice import raises_advised
-from tests.support.bundles import write_files
+from tests.support.bundles import write_files, write_task
 from tests.support.images import Handmade, build, descriptor, digest, fresh_layer, fresh_name, tree
 from tests.support.needs import missing
 from tests.support.web import Handler, serving
@@ -259,6 +261,20 @@ def test_a_busy_registry_is_no_fault_of_the_build(native, hub, tmp_path, fault):
     with pytest.raises(RegistryBusy, match=f"{hub.name} is busy or failing.*{str(fault).strip('cut')}"):
         build(native, tmp_path, dockerfile)
     assert tree(native, build(native, tmp_path, dockerfile)) == {"a": "644 0:0 a"}
+
+
+def test_a_session_asks_a_busy_registry_again(hub, tmp_path):
+    hub.faults = [429] * 4
+    task = write_task(tmp_path / "task", {"environment/Dockerfile": f"FROM {hub.name}\n"})
+
+    async def two_trials():
+        async with runner.Session(backend="native") as session:
+            return [(await session.trial(task)).result.error for _ in range(2)]
+
+    busy, later = asyncio.run(two_trials())
+    assert (busy.phase, busy.retryable) == ("build", True)
+    # The image has no shell, so the second trial cannot go far, but it gets past the build.
+    assert later.phase != "build"
 
 
 def test_a_busy_token_server_is_asked_again_unless_it_wants_a_long_wait(native, hub):
