@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor
 HARBOR_PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 "$$HOME"/.pyenv/versions/3.1[2-9]*/bin/python; do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$python" && break; done)
 
-.PHONY: setup setup-harbor demo test test-slow test-harbor test-real-model lint docs bench lock
+.PHONY: setup setup-harbor demo test test-slow test-harbor test-vm test-real-model lint docs bench lock
 
 setup: .venv/.installed
 
@@ -47,6 +47,9 @@ test-harbor: setup setup-harbor
 # Not in CI: it downloads a model of 700 MB, and needs llama.cpp's `llama-server` on the PATH.
 test-real-model: setup .venv-model/model.gguf
 	$(BIN)/python -m tests.real_model.run .venv-model/model.gguf
+
+test-vm: setup
+	tests/vm/run
 
 lint: setup
 	$(BIN)/ruff check .
