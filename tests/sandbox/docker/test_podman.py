@@ -20,6 +20,8 @@ def test_a_trials_calls_work_on_podman(tmp_path, monkeypatch):
             image = build(
                 backend, tmp_path / "a", f"FROM {TINY}\nWORKDIR /app\nRUN <<END\necho 1 > built\nEND\n"
             )
+            checked = build(backend, tmp_path / "c", f"FROM {TINY}\nHEALTHCHECK CMD up\n")
+            assert checked.health.argv == ("/bin/sh", "-c", "up")
             with pytest.raises(BuildError, match=r"(?s)Dockerfile:2: RUN.*exit code 3.*oh no"):
                 build(backend, tmp_path / "b", f"FROM {TINY}\nRUN echo oh no; exit 3\n")
             agent = backend.start(SandboxSpec(image), [Member("/app/given", b"2\n")])

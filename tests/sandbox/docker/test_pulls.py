@@ -49,7 +49,7 @@ def test_a_busy_registry_is_asked_again_and_is_no_fault_of_the_build(docker, sta
 class ContainerdStore:
     """An arm64 engine with containerd's image store, answering as Moby 28's `ImageInspect` does."""
 
-    version, client = {"ApiVersion": "1.49", "Arch": "arm64"}, None
+    version, client, is_podman = {"ApiVersion": "1.49", "Arch": "arm64"}, None, False
 
     def __init__(self, *stored):
         self.stored, self.pulled = list(stored), []

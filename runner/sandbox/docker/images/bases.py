@@ -56,6 +56,9 @@ def _inspect(engine: Engine, name: str, platform: str) -> dict[str, Any] | None:
         return engine.find(path, f"describe the image {name}")  # type: ignore[no-any-return]
 
     found = ask()
+    if found and engine.is_podman:  # Its answer in Docker's form leaves the health check out.
+        own = engine.find(f"/libpod/images/{found['Id']}/json", f"describe the image {name}") or {}
+        return {**found, "Config": {**(found.get("Config") or {}), "Healthcheck": own.get("Healthcheck")}}
     # Only containerd's store gives a descriptor.
     if not found or not found.get("Descriptor") or api_version(engine) < _PLATFORM_API:
         return found
