@@ -296,5 +296,7 @@ def test_an_outage_at_grading_is_retried_on_the_stored_work(driver):
 def test_the_rows_of_a_table(driver):
     write_files(driver.files, {"cases.csv": "question,answer\nOne?,1\nTwo?,2\n"})
     runner("new", "quiz", "--table", "cases.csv", cwd=driver.files, expect=0)
+    settings = driver.files / "quiz/task.toml"
+    settings.write_text(settings.read_text().replace("2048", "256"))
     driver.run("run", "quiz", "--min-score", 1)
     assert len({trial.task for trial in driver.trials()}) == 2

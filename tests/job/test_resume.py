@@ -229,7 +229,6 @@ STOPS_EARLY = two_steps("min_reward = 2") | SEPARATE
             "seed's data",
         ),
         (STOPS_EARLY, two_steps(), "never ran it"),
-        ({}, SEPARATE, "separate mode"),
     ],
 )
 def test_what_cannot_be_regraded_is_an_error(tmp_path, before, after, cause):
@@ -239,5 +238,8 @@ def test_what_cannot_be_regraded_is_an_error(tmp_path, before, after, cause):
     assert trial["score"] is None and cause in trial["error"]["cause"]
 
 
-def test_a_plain_bundle_is_regraded_too(tmp_path):
-    assert "0 scores changed" in runner("regrade", new_job(tmp_path), expect=0).stdout
+@pytest.mark.parametrize("after", [{}, SEPARATE])
+def test_a_plain_bundle_is_regraded_too_even_once_it_lists_outputs(tmp_path, after):
+    job = new_job(tmp_path)
+    write_task(tmp_path / "task", after)
+    assert "0 scores changed" in runner("regrade", job, expect=0).stdout
