@@ -1,5 +1,6 @@
 """What the phases of one trial share: its folder, its clock, and all that must end when it does."""
 
+import shlex
 import tempfile
 import time
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from runner.environment.settings import TrialSettings
 from runner.environment.support import NO_SECOND_USER, is_root
 from runner.records.trial import Phase, Span, now, step_folder
 from runner.sandbox.archive import Member, bundle_files, emptied
+from runner.sandbox.image.health import await_healthy
 from runner.sandbox.protocol import Command, Container, Exit, Image, Sandbox, SandboxSpec
 
 T = TypeVar("T")
@@ -160,6 +162,28 @@ class Scope(ExitStack):
         # A command that the cancelling killed did not fail.
         self.cancel.check()
         return ended
+
+    def await_image_health(
+        self, sandbox: Sandbox, environment: Environment, image: Image, log: Path, *, required: bool
+    ) -> None:
+        """Wait for the HEALTHCHECK of a sandbox whose entrypoint has just started.
+
+        It is not `required` where an agent's files could fail it, since an error would void that score.
+        """
+        if image.health is None or environment.compose:  # Compose has waited already.
+            return
+        limit = self.settings.scaled(environment.build_timeout)
+        ended = await_healthy(image.health, lambda one: self.run(sandbox, one, log), self.cancel.sleep, limit)
+        if ended is None:
+            return
+        cause = (
+            f"The image's HEALTHCHECK ({shlex.join(image.health.argv)}) never passed: it last "
+            f"{how_it_ended(ended, min(image.health.timeout, limit))}. An image's CMD is not run, so start "
+            "what it checks in the ENTRYPOINT, or write HEALTHCHECK NONE."
+        )
+        if required:
+            raise TaskFailure("HealthcheckError", cause, last_lines(log))
+        self.log(cause)
 
     def await_health(self, sandbox: Sandbox, check: Healthcheck, user: str | None, log: Path) -> None:
         command = Command(["bash", "-c", check.command], user=user, timeout=check.timeout_sec)

@@ -156,8 +156,10 @@ class Verifier:
         spec = scope.sandbox_spec(environment, image, network)
         spec = replace(spec, run_entrypoint=True, compose=compose_of(environment, scope.settings))
         sandbox = scope.start(spec, files)
-        if environment.healthcheck and environment != scope.task.environment:
-            scope.await_health(sandbox, environment.healthcheck, None, folder / "healthcheck.log")
+        is_own, log = environment != scope.task.environment, folder / "healthcheck.log"
+        scope.await_image_health(sandbox, environment, image, log, required=is_own)
+        if environment.healthcheck and is_own:
+            scope.await_health(sandbox, environment.healthcheck, None, log)
         if place.holds_tests:
             sandbox.run(Command(["chmod", "+x", TEST], user="0", timeout=60))
         return sandbox

@@ -116,7 +116,7 @@ class Workspace:
         assert isinstance(self._state, Running)
         own = {member.path for member in agent_files if not f"{member.path}/".startswith(NOT_WORK)}
         reused = step.name not in self._began_in_new_container
-        checks = step.healthcheck or self._environment.healthcheck
+        checks = step.healthcheck or self._environment.healthcheck or self._clean_image.health
         differs = delivered or own or reused or checks or self._clean_image.entrypoint or self.network.files
         self.recorder.begin(self.sandbox if differs else None, self._state.image, delivered, own)
         if first and set(self._modes.values()) != {"separate"}:
@@ -131,6 +131,7 @@ class Workspace:
             given = folder_contents(self._environment.workdir_files, self.workdir)
             inputs = [*given, *self._seed.under("root", "/"), *inputs]
         files = [*self._emptied_folders(first), *inputs, *agent_files]
+        starts_entrypoint = isinstance(self._state, Stopped) and self._state.run_entrypoint
         if reused := isinstance(self._state, Running):
             self._state.sandbox.put(files)
         else:
@@ -138,6 +139,11 @@ class Workspace:
             self._began_in_new_container.add(step.name)
             self._start(self._state, [*self.network.files, *files])
         try:
+            if starts_entrypoint:
+                log = logs / "healthcheck.log"
+                self.scope.await_image_health(
+                    self.sandbox, self._environment, self._clean_image, log, required=first
+                )
             self._run_setup(step, first, has_setup, logs)
         except SandboxWrecked as wreck:
             raise (SandboxWrecked if reused else _WreckedBySetup)(str(wreck)) from wreck
