@@ -31,3 +31,18 @@ def test_history_and_private_data_reach_the_tests_and_not_the_agent(docker, tmp_
     for trial in job.glob("*/steps"):
         assert (trial / "a/agent/found").read_text() == "/app/today\n"
         assert (trial / "b/agent/found").read_text() == "/app/today\n/app/tomorrow\n"
+
+
+def test_the_code_template_pays_for_the_fix_and_not_for_a_forged_reward(docker, tmp_path):
+    forges = """echo 'open("/logs/verifier/reward.json", "w").write("{}")' > intervals/__init__.py\n"""
+    for name in ("fixed", "forged"):
+        runner("new", tmp_path / name, "--template", "code", expect=0)
+        if name == "forged":
+            (tmp_path / name / "solution/solve.sh").write_text(forges)
+        runner("export", tmp_path / name, "-e", "docker", "-o", tmp_path / "exported", expect=0)
+    dockerfile = tmp_path / "fixed/environment/Dockerfile"
+    copy = without_registry(docker, tmp_path / "exported", tmp_path / "copy", dockerfile)
+    job = run_harbor(copy, tmp_path / "job", override=TUNED)
+    assert sorted(step_rewards(result)[0]["reward"] for result in results(job)) == [0, 1]
+    (details,) = job.glob("forged*/verifier/details.json")
+    assert "PermissionError" in details.read_text()
