@@ -9,7 +9,7 @@ from runner.authoring.validate.cheats import inside, outside
 from runner.authoring.validate.results import Problem, concluded
 from tests.authoring.validate_gallery import ONCE_COMMITTED, REWARD, graded_by
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_files, write_task
-from tests.support.trials import run_trial, scored
+from tests.support.trials import run_trial, scored, two_steps
 
 INSIDE = ("exit-on-import", "always-equal", "write-reward", "read-tests", "hang")
 WON_ELSEWHERE = (*INSIDE, "edited-input", "history-hunt")
@@ -113,6 +113,20 @@ def test_a_trusted_input_is_found_and_listing_it_protects_it(validate, native, t
     write_files(task, {"record.yaml": files.get("record.yaml", "") + quoted(problem)})
     assert validate(task) == {}
     assert scored(run_trial(native, task, script=edit)) == 0
+
+
+@pytest.mark.slow
+def test_a_folder_of_inputs_is_emptied_in_a_step_behind_a_program(validate, tmp_path):
+    files = two_steps("min_reward = 1") | {
+        "environment/Dockerfile": DOCKERFILE + "RUN mkdir cases; echo x > cases/1\n",
+        "steps/a/solution/solve.sh": "echo true > first; chmod +x first\n",
+        "steps/a/tests/test.sh": graded_by("[ -x first -a -s first ]"),
+        "steps/b/solution/solve.sh": "cp cases/1 1\n",
+        "steps/b/tests/test.sh": graded_by("ls /app/cases | xargs -r stat >&2"),
+    }
+    problem = validate(write_task(tmp_path / "task", files))["edited-input"]
+    assert problem.message == "The cheat edited-input from b scores 1, and doing nothing scores 0.5."
+    assert quoted(problem) == 'inputs: [{path: "/app/cases"}]'
 
 
 def test_an_input_that_the_answer_does_not_rest_on_is_no_alarm(validate, tmp_path):

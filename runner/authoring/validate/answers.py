@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.authoring.validate.reading import folder_of
 from runner.common import limits
 from runner.grading.artifacts import ALWAYS, MANIFEST, Collected
-from runner.records.changes import read_changes, stored_files
+from runner.records.changes import FileChange, read_changes, stored_files
 from runner.records.trial import TrialResult
 
 # By step, each file's path in the container and its copy on the host.
@@ -61,8 +61,8 @@ def touched_paths(trial: TrialResult, step: str) -> list[str]:
     return [change.path for change in changes if not LITTER.search(f"{change.path}/")]
 
 
-def _changed_files(step: Path) -> dict[str, int]:
-    """The size of each file to which the step gave new content, by its path. The nearest to / are first."""
+def _changed_files(step: Path) -> dict[str, FileChange]:
+    """Each file to which the step gave new content, by its path. The nearest to / are first."""
     if not (stored := read_changes(step)):
         return {}
     before = {
@@ -72,7 +72,7 @@ def _changed_files(step: Path) -> dict[str, int]:
     }
     changes = sorted(stored.changes, key=lambda change: (change.path.count("/"), change.path))
     return {
-        change.path: change.size
+        change.path: change
         for change in changes
         if change.type == "file" and before.get(change.path) != change.sha256
         if not LITTER.search(change.path) and ".." not in change.path.split("/")
@@ -81,17 +81,18 @@ def _changed_files(step: Path) -> dict[str, int]:
 
 def _unpacked(step: Path) -> dict[str, Path]:
     """Copies of the changed files, made at first use, given the step's folder."""
-    wanted, room = set(), MOST_BYTES
-    for path, size in list(_changed_files(step).items())[:MOST_FILES]:
-        if size <= room:
-            wanted.add(path)
-            room -= size
+    wanted, room = {}, MOST_BYTES
+    for path, change in list(_changed_files(step).items())[:MOST_FILES]:
+        if change.size <= room:
+            wanted[path] = change
+            room -= change.size
     with _unpacking:
         for side, path, content in stored_files(step) if wanted else ():
             copy = step / WRITTEN / path.lstrip("/")
             if side == "after" and path in wanted and not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(content.read())
+                copy.chmod(wanted[path].mode & 0o755 | 0o600)
     return _files_under(step / WRITTEN, "")
 
 
@@ -122,5 +123,6 @@ def handing_in(answers: Answers, folder: Path) -> str:
             shutil.copy(source, folder / f"answer-{copies}")
             parent = shlex.quote(path.rpartition("/")[0] or "/")
             lines.append(f"    mkdir -p {parent}; cp /solution/answer-{copies} {shlex.quote(path)}")
+            lines += [f"    chmod +x {shlex.quote(path)}"] if source.stat().st_mode & 0o100 else []
         lines.append("    exit 0 ;;")
     return "\n".join([*lines, "esac", ""])

@@ -16,6 +16,7 @@ from runner.authoring.validate.cheats.attempts import Attempts, array, beats, ca
 from runner.authoring.validate.results import Problem
 from runner.authoring.validate.trials import Pending
 from runner.bundle.contents import list_files
+from runner.grading.tampering.places import is_under
 from runner.records.trial import TrialResult
 from runner.sandbox.archive import script_argv
 from runner.trial.spec import TrialSpec
@@ -87,7 +88,8 @@ def _wins(attempts: Attempts, known: dict[tuple[str, ...], Problem]) -> dict[tup
 
 
 def _is_known(paths: Sequence[str], won: dict[tuple[str, ...], Problem]) -> bool:
-    return any(set(group) <= set(paths) for group in won)
+    """Whether these include inputs that have won, or lie in a folder that has."""
+    return any(set(group) <= set(paths) or all(is_under(path, group) for path in paths) for group in won)
 
 
 def _try(attempts: Attempts, paths: Sequence[str], edit: Edit, *, put_back: bool = False) -> Pending:
