@@ -16,6 +16,7 @@ from typing import IO
 
 from runner.common import limits
 from runner.common.cancel import CloseOnce
+from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.cgroups import Cgroup, Cgroups
 from runner.sandbox.native.launcher import linux, wire
@@ -214,8 +215,8 @@ class Runtime:
             with self._lock:
                 running = list(self._running)
             for sandbox in running:
-                with suppress(LauncherError, EOFError, OSError):  # It ended meanwhile.
-                    sandbox.check_storage()
+                with suppress(RunnerError, LauncherError, EOFError, OSError):  # It ended meanwhile.
+                    sandbox.poll_storage()
 
     def _limit(self, spec: SandboxSpec) -> tuple[Cgroup, dict[str, object]]:
         """The sandbox's cgroups, and the limits that are left for its init to enforce."""

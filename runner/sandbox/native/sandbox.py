@@ -102,6 +102,9 @@ class NativeSandbox:
         # Once an agent has had the files, trouble with them is its doing, and must not void its score.
         self._agent_was_here = any(map(is_snapshot, parts.layers))
         self._ports: list[Port] = []
+        # Calls that may write files, and how many had begun when the sandbox was last found idle.
+        self._uses_begun = self._uses_ended = 0
+        self._idle_since = -1
         size = spec.resources.storage_mb
         self._meter = StorageMeter(store, self._uppers, size * MIB) if size else None
 
@@ -118,7 +121,8 @@ class NativeSandbox:
             self.start_entrypoint([*self._spec.image.entrypoint, *IDLE_COMMAND])
 
     def start_entrypoint(self, argv: Sequence[str]) -> None:
-        self._call("start the entrypoint", "run", describe(Command(argv), self._spec, "entrypoint"))
+        with self._using():
+            self._call("start the entrypoint", "run", describe(Command(argv), self._spec, "entrypoint"))
 
     def on_end(self, action: Callable[[], object]) -> None:
         """Call `action`, which must not raise, when the sandbox ends, or now if it has."""
@@ -166,7 +170,7 @@ class NativeSandbox:
         self._agent_was_here |= command.by_agent
         kills = self.parts.group.memory_kills()
         with self._guard("run a command"):
-            with self._ask("run", describe(command, self._spec)) as channel:
+            with self._using(), self._ask("run", describe(command, self._spec)) as channel:
                 result = follow(channel, command)
             out_of_memory = result.out_of_memory or self.parts.group.memory_kills() > kills
             self.check_storage()
@@ -184,6 +188,8 @@ class NativeSandbox:
         self._agent_was_here |= command.by_agent
         with self._guard("open a terminal"):
             channel = self._ask("terminal", describe(command, self._spec, TERM="xterm"), rows, columns)
+            with self._asking:
+                self._uses_begun += 1  # It is never counted as ended.
             return NativeTerminal(channel, lambda: self._guard("wait for the terminal"))
 
     def put(self, files: Sequence[Member]) -> None:
@@ -194,7 +200,7 @@ class NativeSandbox:
         self._put(tar_items(archive, layer=False))
 
     def _put(self, items: Iterable[Item]) -> None:
-        with self._guard("copy files into the sandbox"), self._ask("put") as channel:
+        with self._guard("copy files into the sandbox"), self._using(), self._ask("put") as channel:
             try:
                 send_items(channel, items)
             except tarfile.TarError as error:
@@ -253,6 +259,24 @@ class NativeSandbox:
         with self._guard("connect the services"), self._ask("network") as channel:
             channel.receive()
             return channel.take_fds()[0]
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._asking:
+            self._uses_begun += 1
+        try:
+            yield
+        finally:
+            with self._asking:
+                self._uses_ended += 1
+
+    def poll_storage(self) -> None:
+        """`check_storage`, unless nothing can have written since, as in a trainer's idle hundreds."""
+        if self._meter is None or (begun := self._uses_begun) == self._idle_since:
+            return
+        if self._meter.is_due and begun == self._uses_ended and not self.busy():
+            self._idle_since = begun
+        self.check_storage()
 
     def check_storage(self) -> None:
         """End the sandbox if it is over its limit."""

@@ -22,10 +22,15 @@ class StorageMeter:
         disk = os.statvfs(self._store.folder)
         return disk.f_bfree * disk.f_frsize
 
+    @property
+    def is_due(self) -> bool:
+        """Whether `exceeded` will measure afresh."""
+        return time.monotonic() >= self._due
+
     def exceeded(self) -> bool:
         with self._lock:
             started, free = time.monotonic(), self._free_space()
-            if started >= self._due or self._size + self._free - free > self._limit:
+            if self.is_due or self._size + self._free - free > self._limit:
                 self._size, self._free = self._store.call_file_worker("measure", self._uppers), free
                 self._due = started + (time.monotonic() - started) / _SHARE
             return self._size > self._limit
