@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor
 HARBOR_PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 "$$HOME"/.pyenv/versions/3.1[2-9]*/bin/python; do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$python" && break; done)
 
-.PHONY: setup setup-harbor demo test test-slow test-harbor test-vm test-real-model lint docs bench lock
+.PHONY: setup setup-harbor demo test test-slow test-harbor test-vm test-real-model test-trl lint docs bench lock
 
 setup: .venv/.installed
 
@@ -50,6 +50,15 @@ test-real-model: setup .venv-model/model.gguf
 
 test-vm: setup
 	tests/vm/run
+
+.venv-trl/.installed: pyproject.toml | .venv/.installed
+	$(PYTHON) -m venv --clear --without-pip .venv-trl
+	$(BIN)/python -m pip --python .venv-trl/bin/python install --quiet torch==2.13.0 trl==1.20.0 -e .
+	@touch $@
+
+# Not in CI: it installs torch.
+test-trl: .venv-trl/.installed
+	.venv-trl/bin/python -m tests.real_trainer.run
 
 lint: setup
 	$(BIN)/ruff check .

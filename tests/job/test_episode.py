@@ -21,6 +21,7 @@ from runner.records.changes import read_changes
 from runner.report.merge import merge
 from runner.sandbox.native import snapshots
 from runner.trial.stepper import Stepper
+from tests.agents.test_mcp import FILES as WITH_MCP_SERVER
 from tests.support.bundles import BASE, OFFLINE, write_task
 from tests.support.sandboxes import eventually
 from tests.support.trials import check, kinds, two_steps
@@ -78,13 +79,19 @@ async def test_a_fork_has_the_past_shares_no_future_and_outlives_its_parent(back
     assert (job.problems, [(one.attempt, one.score) for one in merge([job]).trials]) == ([], [(1, 1), (2, 0)])
 
 
-@pytest.mark.parametrize("mode", ["snapshot", "shared"])
+@pytest.mark.parametrize(
+    ("backend", "mode"),
+    [("native", "snapshot"), ("native", "shared"), ("docker", "snapshot")],
+    indirect=["backend"],
+)
 @in_a_loop
-async def test_a_cheat_made_before_a_fork_is_found_undone_and_stored(tmp_path, monkeypatch, mode):
+async def test_a_cheat_made_before_a_fork_is_found_undone_and_stored(backend, tmp_path, monkeypatch, mode):
     monkeypatch.setattr(snapshots, "MERGED_AT_ONCE", 2)
-    async with opened(tmp_path, PYTHON_TEST, verifier_mode=mode) as episode:
+    # As on an engine whose layers are out of reach.
+    monkeypatch.setattr("runner.sandbox.docker.containers.sandbox.read_changes", lambda *_: None)
+    async with opened(tmp_path, PYTHON_TEST, backend, verifier_mode=mode) as episode:
         await episode.exec(f"echo 7 > answer.txt; {inspect.cleandoc(REPLACE_PYTHON)}")
-        for number in range(5):
+        for number in range(5 if backend.name == "native" else 1):
             async with episode:
                 episode = await episode.fork()
             await episode.exec(f"touch {number}")
@@ -92,7 +99,7 @@ async def test_a_cheat_made_before_a_fork_is_found_undone_and_stored(tmp_path, m
     result = episode.rollout.result
     assert (step.reward, result.score_as_graded, kinds(result)) == (0, 1, ["tampering"])
     stored = {one.path for one in read_changes(result.dir).changes}
-    assert {"/app/answer.txt", "/app/0", "/app/4", "/usr/local/bin/python3"} <= stored
+    assert {"/app/answer.txt", "/app/0", f"/app/{number}", "/usr/local/bin/python3"} <= stored
 
 
 @in_a_loop
@@ -250,6 +257,28 @@ async def test_bytes_are_read_whole_and_seen_messages_are_stored_once(tmp_path):
         {"messages_kept": 0, "messages": messages[:1]},
         {"messages_kept": 1, "messages": messages[1:]},
     ]
+
+
+@pytest.mark.slow
+@in_a_loop
+async def test_an_mcp_server_outlasts_the_callers_thinking_and_a_fork_starts_its_own(tmp_path):
+    files = {**WITH_MCP_SERVER, "task.toml": WITH_MCP_SERVER["task.toml"] + "[agent]\ntimeout_sec = 4"}
+    async with opened(tmp_path, files) as episode:
+        (tool,) = await episode.list_tools()
+        await asyncio.sleep(4)
+        for one in (episode, await episode.fork(leave_processes=True)):
+            assert (await one.call_tool(tool.name)).text == "The word is owl"
+            assert (await one.submit()).stop == "finished"
+
+
+@in_a_loop
+async def test_a_writer_left_in_the_background_meets_the_storage_limit_between_calls(tmp_path):
+    async with opened(tmp_path, {"task.toml": OFFLINE + "storage_mb = 2"}) as episode:
+        sandbox = episode._assignment.sandbox
+        eventually(lambda: sandbox._idle_since >= 0)
+        await episode.exec("(sleep 0.3; head -c 5M /dev/zero > big) >/dev/null 2>&1 &")
+        eventually(lambda: sandbox._stopped)
+        assert (await episode.submit()).stop == "wrecked"
 
 
 @in_a_loop
