@@ -51,6 +51,8 @@ def run(
     keep_work: bool = True,
     pass_variables: bool = False,
     recursive: bool = False,
+    judge_model: str | None = None,
+    judge_base_url: str | None = None,
 ) -> Job:
     """`runner run`. A trial that fails is in the job; a job that has to stop early raises RunnerError."""
     settings = {
@@ -71,6 +73,8 @@ def run(
             "tampering": tampering,
             "protect": _listed(protect),
             "keep_work": keep_work,
+            "judge_model": judge_model,
+            "judge_base_url": judge_base_url,
         },
     }
     ended = run_job(plan_job(job_settings(settings), lambda names: pass_variables), _Warner(), Cancel())
@@ -96,6 +100,8 @@ def validate(
     verifier_mode: str | None = None,
     pass_variables: bool = False,
     recursive: bool = False,
+    judge_model: str | None = None,
+    judge_base_url: str | None = None,
 ) -> "Validation":
     """`runner validate`. A check that fails, and a bundle that does not load, are in the result."""
     from runner.authoring.validate import run as checking
@@ -108,7 +114,11 @@ def validate(
         "parallel": concurrency,
         "backend": backend,
         "jobs_dir": jobs_dir,
-        "trial": {"verifier_mode": verifier_mode},
+        "trial": {
+            "verifier_mode": verifier_mode,
+            "judge_model": judge_model,
+            "judge_base_url": judge_base_url,
+        },
     }
     checks = chosen_checks(_listed(only), _listed(skip))
     settings = ValidationSettings(job_settings(job), checks, strict, changed_since, record)

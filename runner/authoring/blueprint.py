@@ -29,7 +29,7 @@ class Blueprint:
         """The steps that it mentions, in order."""
         record = self.record
         names = [*self.instructions] if isinstance(self.instructions, dict) else []
-        for entries in (record.outputs, record.metrics, record.inputs):
+        for entries in (record.outputs, record.all_metrics, record.inputs):
             names += [entry.step for entry in entries if entry.step]
         return list(dict.fromkeys(names))
 

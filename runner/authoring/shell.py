@@ -11,7 +11,7 @@ from runner.agents.scripts import Nop
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Step, Task
 from runner.common.cancel import Cancel
-from runner.common.errors import MachineError, RunnerError
+from runner.common.errors import InputError, MachineError, RunnerError
 from runner.environment.host import open_host
 from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
@@ -51,7 +51,14 @@ def open_shell(
         agent.check(replace(task, steps=task.steps[: task.steps.index(at.step) + 1]))
     for notice in (*task.warnings, *agent.notices()):
         progress(f"warning: {notice}")
-    settings = admit([task], [spec], job.trial, consent)
+    if at.verifier and at.step.only_judged:
+        raise InputError(
+            f"The step {at.step.name} has only a judge, and so no verifier. Leave out --verifier."
+        )
+    # Only the steps on the way are graded, so only they need a judge.
+    reached = task.steps.index(at.step)
+    steps = (*task.steps[:reached], *(replace(step, criteria=()) for step in task.steps[reached:]))
+    settings = admit([replace(task, steps=steps)], [spec], job.trial, consent)
     with (
         open_host(job.backend, settings, progress) as host,
         cancel.calling(host.backend.close),

@@ -134,6 +134,13 @@ def _record(bundle: BundleFolder, steps: list[str]) -> Record:
         return Record.model_construct()
     record, notices = read_record(file, steps)
     bundle.notices += notices
+    for name in record.judge.references if record.judge else ():
+        if name.startswith("/"):
+            continue
+        if reference := bundle.file(name):
+            read_text(reference)
+        else:
+            bundle.missing(name, "this file is missing, and the judge's references name it.")
     return record
 
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +27,7 @@ from runner.common.strict import (
     Fraction,
     KeyPath,
     NonBlank,
+    Problem,
     StrictModel,
     Text,
     dotted,
@@ -54,6 +55,14 @@ def _beside_record(name: str) -> str:
     if not re.fullmatch(r"[^/\0]+", name):
         raise ValueError(f"{name!r} is not a plain file name. Keep the table beside record.yaml")
     return name
+
+
+def _reference(path: str) -> str:
+    if path.startswith("/"):
+        return _container_path(path)
+    if ".." in path.split("/") or "\0" in path or not path.strip("/."):
+        raise ValueError(f"{path!r} is no file of the bundle. Write a path such as environment/report.txt")
+    return posixpath.normpath(path)
 
 
 ContainerPath = Annotated[str, AfterValidator(_container_path)]
@@ -110,6 +119,37 @@ class Metric(RecordModel):
         return name
 
 
+class Criterion(Metric):
+    name: Text = Field(description="The name of the metric that it gives.")
+    step: str | None = Field(None, description="The step whose work is judged. Default: the last.")
+    question: NonBlank = Field(description="Asked of the answer. Yes is 1, and no is 0.")
+    scale: Annotated[StrictInt, Field(ge=1, le=100)] | None = Field(
+        None, description="Ask for a whole number from 0 to this, and not for yes or no."
+    )
+
+
+class JudgeConfig(RecordModel):
+    files: tuple[ContainerPath, ...] = Field((), description="The agent's files or folders that it reads.")
+    reply: bool = Field(False, description="Whether it reads the agent's final reply.")
+    references: tuple[Annotated[str, AfterValidator(_reference)], ...] = Field(
+        (), description="What it may trust: files of the bundle, or full paths of delivered files."
+    )
+    criteria: tuple[Criterion, ...] = Field(min_length=1, description="Each is a question, and a metric.")
+    max_bytes: Annotated[StrictInt, Field(ge=1, le=10_000_000)] = Field(
+        50_000, description="A longer answer scores 0."
+    )
+    repeats: Annotated[StrictInt, Field(ge=2, le=100)] = Field(
+        5, description="How often runner validate has one answer judged."
+    )
+    tolerance: Fraction = Field(0.1, description="The most that it may disagree with itself over those.")
+
+    @model_validator(mode="after")
+    def _reads_something(self) -> Self:
+        if not (self.files or self.reply):
+            raise ValueError("it has nothing to read. List the agent's files under files, or set reply: true")
+        return self
+
+
 class Trap(RecordModel):
     name: Annotated[str, AfterValidator(folder_name)] = Field(description="Its folder under traps/.")
     note: str = ""
@@ -143,11 +183,21 @@ class Record(RecordModel):
     table: TableConfig | None = Field(None, description="Makes each row of a file a task.")
     inputs: tuple[Input, ...] = ()
     outputs: tuple[Output, ...] = ()
-    metrics: tuple[Metric, ...] = Field((), description="Their weights sum to 1.")
+    metrics: tuple[Metric, ...] = Field((), description="Their weights, with the criteria's, sum to 1.")
+    judge: JudgeConfig | None = Field(None, description="Has a model answer questions about the work.")
     traps: tuple[Trap, ...] = ()
     anti_gaming: str = ""
     oracle_notes: str = ""
     waivers: tuple[Waiver, ...] = ()
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        return self.judge.criteria if self.judge else ()
+
+    @property
+    def all_metrics(self) -> tuple[Metric, ...]:
+        """All that the score is made of: the tests' metrics, and the judge's."""
+        return (*self.metrics, *self.criteria)
 
     @field_validator("uses", "seeds", "metrics", "traps")
     @classmethod
@@ -161,6 +211,7 @@ class Record(RecordModel):
 # These hold text, even where it looks like a number or like true or false.
 TEXT_KEYS = {
     "title",
+    *(f"judge.criteria.{key}" for key in ("name", "step", "question")),
     *(f"table.{key}" for key in TableConfig.model_fields),
     *(f"{kind}.{key}" for kind in ("inputs", "outputs", "metrics", "traps") for key in ("name", "step")),
 }
@@ -186,29 +237,63 @@ def check_record(document: object, text: str, file: Path) -> Record:
         advice = f"Did you mean {key.nearest}?" if key.nearest else f"Use one of {', '.join(key.known)}."
         raise refusal(key.path, f"this key is unknown. {advice}")
     try:
-        return Record.model_validate(document)
+        record = Record.model_validate(document)
     except ValidationError as error:
         raise refusal(*first_fault(error, document)) from None
+    if fault := _judge_fault(record):
+        raise refusal(*fault)
+    return record
 
 
 def record_faults(record: Record, steps: Sequence[str], text: str, file: Path) -> Iterator[Notice]:
-    for kind in ("inputs", "outputs", "metrics"):
-        for index, entry in enumerate(getattr(record, kind)):
+    lists: dict[KeyPath, Sequence[Input | Output | Metric]] = {
+        ("inputs",): record.inputs,
+        ("outputs",): record.outputs,
+        ("metrics",): record.metrics,
+        ("judge", "criteria"): record.criteria,
+    }
+    for key, entries in lists.items():
+        for index, entry in enumerate(entries):
             if entry.step is not None and entry.step not in steps:
-                path = (kind, index, "step")
+                path = (*key, index, "step")
                 message = f"{dotted(path)}: the task has no step named {entry.step!r}."
                 fix = f"Name one of: {', '.join(steps)}."
                 yield Notice("unknown-step", file, yaml_line(text, path), message, fix, fatal=True)
-    total = math.fsum(metric.weight for metric in record.metrics)
-    if record.metrics and abs(total - 1) > TOLERANCE:
-        message = f"metrics: the weights sum to {total:.10g}, so a perfect trial would not score 1."
+    total = math.fsum(metric.weight for metric in record.all_metrics)
+    if record.all_metrics and abs(total - 1) > TOLERANCE:
+        key = ("judge", "criteria") if record.judge else ("metrics",)
+        whose = ", with those under metrics," if record.judge and record.metrics else ""
+        message = (
+            f"{dotted(key)}: the weights{whose} sum to {total:.10g}, so a perfect trial would not score 1."
+        )
         fix = "Make the weights sum to 1."
-        yield Notice("weights-sum", file, yaml_line(text, ("metrics",)), message, fix, fatal=True)
+        yield Notice("weights-sum", file, yaml_line(text, key), message, fix, fatal=True)
+
+
+def _judge_fault(record: Record) -> Problem | None:
+    names = {metric.name for metric in record.metrics}
+    for index, criterion in enumerate(record.criteria):
+        if criterion.name in names:
+            return (
+                "judge",
+                "criteria",
+                index,
+                "name",
+            ), f"{criterion.name!r} is already a metric. Rename one."
+        names.add(criterion.name)
+    trusted = {one.path for one in record.inputs} - {one.path for one in record.outputs}
+    for index, path in enumerate(record.judge.files if record.judge else ()):
+        if path in trusted:
+            fix = "Move it to references, or list it under outputs too."
+            return ("judge", "files", index), f"{path} is an input, which the agent could rewrite. {fix}"
+    return None
 
 
 def _with_steps(record: Record, last: str) -> Record:
-    filled = {
-        kind: tuple(entry.model_copy(update={"step": entry.step or last}) for entry in getattr(record, kind))
-        for kind in ("outputs", "metrics")
-    }
-    return record.model_copy(update=filled)
+    def filled(entries: Sequence[Output | Metric]) -> tuple[Output | Metric, ...]:
+        return tuple(entry.model_copy(update={"step": entry.step or last}) for entry in entries)
+
+    judge = record.judge and record.judge.model_copy(update={"criteria": filled(record.criteria)})
+    return record.model_copy(
+        update={"outputs": filled(record.outputs), "metrics": filled(record.metrics), "judge": judge}
+    )

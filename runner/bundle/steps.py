@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from runner.bundle.config import LONGEST_TIMEOUT, StepConfig, TaskConfig
+from runner.bundle.config import LONGEST_TIMEOUT, Artifact, StepConfig, TaskConfig
 from runner.bundle.environments import phase_network, verifier_environment
 from runner.bundle.folder import BundleFolder
 from runner.bundle.record import Record
@@ -52,7 +52,11 @@ class StepResolver:
     def _step(self, step: StepConfig, prefix: str) -> Step:
         """`prefix` is the step's own folder, or empty in a task that lists no steps."""
         bundle, agent = self.bundle, self.config.agent
-        verifier = self._verifier(step, prefix)
+        metrics = tuple(metric for metric in self.record.metrics if metric.step == step.name)
+        criteria = tuple(one for one in self.record.criteria if one.step == step.name)
+        judged = self.record.judge.files if self.record.judge and criteria else ()
+        only_judged = bool(criteria) and not metrics
+        verifier = self._verifier(step, prefix, only_judged)
         timeout = step.agent.timeout_sec or agent.timeout_sec
         workdir = bundle.copied_folder(f"{prefix}workdir", use_ignore_file=False) if prefix else None
         return Step(
@@ -62,10 +66,10 @@ class StepResolver:
             workdir=workdir,
             setup=bundle.script(f"{prefix}workdir/setup.sh") if workdir else None,
             solution=self._solution(prefix),
-            tests=self._tests(prefix, verifier),
+            tests=self._no_tests(prefix) if only_judged else self._tests(prefix, verifier),
             min_reward=step.min_reward,
             healthcheck=step.healthcheck,
-            artifacts=self.config.artifacts + step.artifacts,
+            artifacts=(*self.config.artifacts, *step.artifacts, *(Artifact(source=path) for path in judged)),
             collect=self.config.verifier.collect + step.verifier.collect,
             agent=AgentPhase(
                 timeout=None if timeout == LONGEST_TIMEOUT else timeout,
@@ -73,7 +77,8 @@ class StepResolver:
                 network=phase_network(self.environment.network, step.agent, agent),
             ),
             verifier=verifier,
-            metrics=tuple(metric for metric in self.record.metrics if metric.step == step.name),
+            metrics=metrics,
+            criteria=criteria,
             outputs=tuple(output for output in self.record.outputs if output.step == step.name),
         )
 
@@ -84,7 +89,7 @@ class StepResolver:
         text = drop_canary(read_text(file)) if file else ""
         return f"{text.rstrip()}\n\n{self.conventions}" if self.conventions else text
 
-    def _verifier(self, step: StepConfig, prefix: str) -> VerifierPhase:
+    def _verifier(self, step: StepConfig, prefix: str, only_judged: bool) -> VerifierPhase:
         own, shared = step.verifier, self.config.verifier
         levels = [(own, f"{prefix}tests"), (shared, "tests")] if prefix else [(shared, "tests")]
         environment, holds_tests = verifier_environment(
@@ -98,7 +103,7 @@ class StepResolver:
             env={**shared.env, **own.env},
             network=phase_network(self.environment.network, own, shared),
             declared_mode=declared,
-            mode=declared or self._default_mode(),
+            mode=declared or ("separate" if only_judged else self._default_mode()),
             separate=SeparateVerifier(
                 environment, holds_tests, phase_network(environment.network, own, shared)
             ),
@@ -118,6 +123,12 @@ class StepResolver:
             name = f"{prefix}tests/test{self._suffix}"
             self.bundle.missing(name, "this file is missing, so nothing can grade the agent.", fix)
         return tuple(filter(None, (self._root_tests, own)))
+
+    def _no_tests(self, prefix: str) -> tuple[Path, ...]:
+        if self.bundle.file(name := f"{prefix}tests/test{self._suffix}"):
+            message = "it is not run, since record.yaml gives this step criteria and no metrics."
+            self.bundle.ignored(name, message, "List what it reports under metrics, or remove it.")
+        return ()
 
     def _solution(self, prefix: str) -> Path | None:
         own = self.bundle.copied_folder(f"{prefix}solution") if prefix else None

@@ -13,7 +13,7 @@ from runner.bundle.config import Artifact, CollectHook, Healthcheck, McpServer, 
 from runner.bundle.contents import digest_of
 from runner.bundle.notices import Notice
 from runner.bundle.origin import Origin
-from runner.bundle.record import Metric, Output, Record
+from runner.bundle.record import Criterion, Metric, Output, Record
 from runner.bundle.table import Row, Table
 from runner.common.errors import InputError
 
@@ -115,6 +115,16 @@ class Step:
     # The record's entries for this step alone.
     metrics: tuple[Metric, ...]
     outputs: tuple[Output, ...]
+    criteria: tuple[Criterion, ...] = ()
+
+    @property
+    def all_metrics(self) -> tuple[Metric, ...]:
+        return (*self.metrics, *self.criteria)
+
+    @property
+    def only_judged(self) -> bool:
+        """Whether the judge alone grades it, so that no tests run."""
+        return bool(self.criteria) and not self.metrics
 
 
 @dataclass(frozen=True)

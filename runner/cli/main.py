@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from runner import __version__
-from runner.common.errors import Cancelled, RunnerError, RunnerWarning
+from runner.common.errors import Cancelled, RunnerError
 from runner.common.text import printable
 
 COMMANDS = (
@@ -72,14 +72,9 @@ def root(
     """Run AI agents on containerised tasks, grade them, and prove the tasks sound."""
 
 
-def _print_our_warnings_plainly() -> None:
-    usual = warnings.formatwarning
-
-    def plain(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
-        ours = issubclass(category, RunnerWarning)
-        return f"warning: {printable(message)}\n" if ours else usual(message, category, *place, **more)
-
-    warnings.formatwarning = plain
+def _one_line_warning(message: Warning | str, *place: Any, **more: Any) -> str:
+    """A library's too, whose file and line would tell a user nothing."""
+    return f"warning: {printable(' '.join(str(message).split()))}\n"
 
 
 def main() -> None:
@@ -92,7 +87,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A character that the locale lacks must not cost the user their results.
         sys.stdout.reconfigure(errors="backslashreplace")
-    _print_our_warnings_plainly()
+    warnings.formatwarning = _one_line_warning
     try:
         app(prog_name="runner")
     except RunnerError as error:

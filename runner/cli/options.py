@@ -93,6 +93,13 @@ Protect = Annotated[
     list[str] | None,
     option("--protect", metavar="GLOB", text="Changes to these paths are suspect.", panel="Trials"),
 ]
+JudgeModel = Annotated[
+    str | None,
+    option("--judge-model", metavar="PROVIDER/MODEL", text="For tasks that have a judge.", panel="Trials"),
+]
+JudgeBaseUrl = Annotated[
+    str | None, option("--judge-base-url", metavar="URL", text="The judge's server.", panel="Trials")
+]
 NoKeepWork = Annotated[
     bool, option("--no-keep-work", text="Do not store the agent's changes with each trial.", panel="Trials")
 ]
@@ -114,6 +121,8 @@ def trial_flags(context: typer.Context) -> dict[str, Any]:
         "host_network",
         "allow_privileged",
         "tampering",
+        "judge_model",
+        "judge_base_url",
     )
     flags = given(
         **{name: context.params.get(name) for name in names},

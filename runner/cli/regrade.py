@@ -20,6 +20,8 @@ def regrade(
     backend: options.BackendName = None,
     tampering: options.Tampering = None,
     protect: options.Protect = None,
+    judge_model: options.JudgeModel = None,
+    judge_base_url: options.JudgeBaseUrl = None,
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:

@@ -100,6 +100,8 @@ def run(
     timeout_multiplier: options.TimeoutMultiplier = None,
     tampering: options.Tampering = None,
     protect: options.Protect = None,
+    judge_model: options.JudgeModel = None,
+    judge_base_url: options.JudgeBaseUrl = None,
     no_keep_work: options.NoKeepWork = False,
     host_network: options.HostNetwork = False,
     allow_privileged: options.AllowPrivileged = False,

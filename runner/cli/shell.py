@@ -41,6 +41,8 @@ def shell(
     repo: places.Repo = None,
     backend: options.BackendName = None,
     verifier_mode: options.VerifierMode = None,
+    judge_model: options.JudgeModel = None,
+    judge_base_url: options.JudgeBaseUrl = None,
     host_network: options.HostNetwork = False,
     allow_privileged: options.AllowPrivileged = False,
     replace_image: options.ReplaceImage = None,

@@ -69,6 +69,7 @@ class Summary:
         self._changed: list[str] = []
         self._replaced: dict[str, str] = {}
         self._usage: Usage | None = None
+        self._judge_usage: Usage | None = None
         self.counts: Counter[str] = Counter()
 
     def add(self, trial: TrialResult) -> None:
@@ -92,6 +93,7 @@ class Summary:
             self.counts["under"] += not reaches(trial.score, self._min_score)
         self._replaced.update(trial.replaced_images)
         self._usage = total_usage((self._usage, trial.usage))
+        self._judge_usage = total_usage((self._judge_usage, trial.judge_usage))
         if trial.status != "cancelled" and remarks(trial):
             self.counts["remarkable"] += 1
             if len(alike := self._remarkable[_trouble(trial)]) < MOST_IN_FULL:
@@ -185,9 +187,8 @@ class Summary:
             if self._changed[MOST_IN_FULL:]:
                 jobs = shlex.join([short_path(job.plan.regrade_of), short_path(job.dir)])
                 lines.append(f"  For the rest: runner compare {jobs} --all")
-        if usage := self._usage:
-            cost = "an unknown cost" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}"
-            lines.append(f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out, for {cost}.")
+        lines += [_spent(self._usage)] if self._usage else []
+        lines += [f"The judge: {_spent(self._judge_usage)}"] if self._judge_usage else []
         lines += [f"The image {old} was replaced by {new}." for old, new in self._replaced.items()]
         if len(self._groups) > MOST_ROWS or (self.counts["remarkable"] > FEW and job.planned > MOST_IN_FULL):
             place = shlex.quote(short_path(job.dir))
@@ -195,6 +196,11 @@ class Summary:
                 f"For every task: runner report {place} --by task. For every trial: runner view {place}"
             )
         return [*lines, f"Job: {job.dir}"]
+
+
+def _spent(usage: Usage) -> str:
+    cost = "an unknown cost" if usage.cost_usd is None else f"${usage.cost_usd:,.4f}"
+    return f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out, for {cost}."
 
 
 def _trouble(trial: TrialResult) -> tuple[int, str]:

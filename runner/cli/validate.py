@@ -26,7 +26,9 @@ def validate(
     ] = None,
     only: Annotated[
         list[str] | None,
-        Option(metavar="CHECK,...", help="Any of oracle, nop, traps, cheats, seeds, regrade and mutations."),
+        Option(
+            metavar="CHECK,...", help="Any of oracle, nop, traps, cheats, seeds, regrade, mutations, judge."
+        ),
     ] = None,
     skip: Annotated[list[str] | None, Option(metavar="CHECK,...", help="Leave these checks out.")] = None,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on a warning too.")] = False,
@@ -40,6 +42,8 @@ def validate(
     verifier_mode: options.VerifierMode = None,
     reward_key: options.RewardKey = None,
     timeout_multiplier: options.TimeoutMultiplier = None,
+    judge_model: options.JudgeModel = None,
+    judge_base_url: options.JudgeBaseUrl = None,
     host_network: options.HostNetwork = False,
     allow_privileged: options.AllowPrivileged = False,
     replace_image: options.ReplaceImage = None,
@@ -66,7 +70,7 @@ def validate(
     checks = chosen_checks(only or [], skip or [])
     settings = ValidationSettings(job_settings(job), checks, strict, changed_since, record)
     with stopped_by_signals() as cancel, Bar() as bar:
-        result = validate_tasks(settings, consent(yes), ValidationProgress(bar, len(checks)), cancel)
+        result = validate_tasks(settings, consent(yes), ValidationProgress(bar), cancel)
     if as_json:
         print_json(result.to_json())
     else:

@@ -30,8 +30,8 @@ MOST_SEED_ROWS = 20
 
 
 class ValidationProgress(ValidationObserver):
-    def __init__(self, bar: Bar, checks: int) -> None:
-        self._bar, self._checks, self._trials = bar, checks, itertools.count(1)
+    def __init__(self, bar: Bar) -> None:
+        self._bar, self._trials = bar, itertools.count(1)
 
     def warning(self, message: str) -> None:
         self._bar.line(f"warning: {message}", "yellow")
@@ -39,9 +39,9 @@ class ValidationProgress(ValidationObserver):
     def progress(self, line: str) -> None:
         self._bar.line(line, "dim")
 
-    def started(self, tasks: int, backend: str, folder: Path) -> None:
+    def started(self, tasks: int, checks: int, backend: str, folder: Path) -> None:
         self._bar.line(f"Validating {count(tasks, 'task')} on the {backend} back end, in {folder}")
-        self._bar.start(tasks * self._checks)
+        self._bar.start(checks)
 
     def trial_finished(self, trial: TrialResult) -> None:
         self._bar.describe(f"checks, after {count(next(self._trials), 'trial')}: {title(trial)}")
@@ -62,9 +62,11 @@ def print_validation(result: Validation, settings: ValidationSettings) -> None:
         if detailed or any(check.problems for check in task.checks):
             _print_task(out, task, detailed=detailed)
     if not detailed:
-        grid = table("Task", *settings.checks)
+        names = dict.fromkeys(check.name for task in result.tasks for check in task.checks)
+        grid = table("Task", *names)
         for task in result.tasks:
-            grid.add_row(cell(task.task), *(_mark(check.status) for check in task.checks))
+            found = {check.name: check.status for check in task.checks}
+            grid.add_row(cell(task.task), *(_mark(found.get(name)) for name in names))
         out.print("", grid)
     statuses = Counter[str](check.status for task in result.tasks for check in task.checks)
     checks = ", ".join(f"{statuses[status]:,} {status}" for status in MARKS if statuses[status])

@@ -21,6 +21,9 @@ class TrialSettings(BaseModel):
     # Globs of further paths that the agent must not change.
     protect: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     keep_work: bool = True
+    # For tasks whose record has a judge, as provider/model.
+    judge_model: str | None = None
+    judge_base_url: str | None = None
     # For `validate`: tests that give no reward are the task's fault, even if they give one for the oracle.
     blame_verifier: bool = False
     timeout_multiplier: Positive = 1

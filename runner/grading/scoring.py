@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from runner.bundle.record import Metric
+from runner.bundle.task import Step
 from runner.common.limits import TOLERANCE
 from runner.records.trial import MetricResult, StepResult, TrialResult
 
@@ -32,6 +33,17 @@ def credit(rewards: Mapping[str, float], metrics: Sequence[Metric], reward_key: 
     if metrics:
         return step_reward({metric.name: rewards[metric.name] for metric in metrics}, metrics) or 0
     return rewards.get(reward_key or "reward", _mean(list(rewards.values())))
+
+
+def tests_credit(rewards: Mapping[str, float], step: Step, reward_key: str | None) -> float:
+    """The `credit` for the tests' part of a step, which is 1 if it has none.
+
+    Beside a judge, any metric that has a weight or a gate can move the score, so all of those count alike.
+    """
+    if not step.criteria:
+        return credit(rewards, step.metrics, reward_key)
+    counting = [one for one in step.metrics if one.weight or one.gate] or step.metrics
+    return _mean([rewards.get(metric.name, 0.0) for metric in counting] or [1.0])
 
 
 def zero_rewards(metrics: Sequence[Metric]) -> dict[str, float]:

@@ -20,8 +20,8 @@ from runner.environment.seed_cache import SeedData
 from runner.environment.seeds import delivery
 from runner.grading.artifacts import Collected
 from runner.grading.grading import OUTPUT, SUMMARY, Grading, read_output
-from runner.grading.rewards import REWARD_FILES, read_verdict
-from runner.grading.scoring import credit
+from runner.grading.rewards import REWARD_FILES, Verdict, read_verdict
+from runner.grading.scoring import tests_credit
 from runner.grading.work import Work
 from runner.sandbox.archive import Member, bundle_files, emptied, host_file, script, script_argv
 from runner.sandbox.protocol import Command, Sandbox, SandboxWrecked
@@ -45,6 +45,8 @@ class Verifier:
 
     def run(self, work: Work, folder: Path) -> Grading:
         """Run the tests, and keep their logs in `folder`. A failure of theirs is returned, not raised."""
+        if work.step.only_judged:
+            return Grading(folder, Verdict({}))
         grading = Grading(folder)
         try:
             with self.ready(work, folder) as (sandbox, command, network):
@@ -93,7 +95,7 @@ class Verifier:
             verdict = read_verdict(grading.folder, step.metrics, not_files, ignoring)
         except TaskFailure as failure:
             return replace(grading, verdict=None, credit=0, failure=failure)
-        worth = credit(verdict.rewards, step.metrics, self.scope.settings.reward_key)
+        worth = tests_credit(verdict.rewards, step, self.scope.settings.reward_key)
         return replace(grading, verdict=verdict, credit=worth)
 
     def _rewritten(self, sandbox: Sandbox, present: Collection[str]) -> list[str]:
@@ -146,7 +148,7 @@ class Verifier:
         files = [
             *network.files,
             *folder_contents(environment.workdir_files, environment.workdir or image.workdir),
-            *self._inputs(step),
+            *self.inputs(step),
             *(member for member in work.outputs.members() if not f"{member.path}/".startswith("/tests/")),
             *work.patch.members(),
             *self._history(),
@@ -194,7 +196,7 @@ class Verifier:
             *work.agent_logs,
         ]
 
-    def _inputs(self, step: Step) -> Iterator[Member]:
+    def inputs(self, step: Step) -> Iterator[Member]:
         """All that the agent has been given so far, as it was given."""
         steps = self.scope.task.steps
         yield from self.seed.under("root", "/")

@@ -23,16 +23,20 @@ _KEY_FORMATS = re.compile(r"(sk-|hf_|gh[pousr]_|github_pat_|glpat-|AIza|xai-|gsk
 _SECRET_QUERY = re.compile(r"key|token|secret|passw|auth|credential|^(sig|signature|code)$", re.IGNORECASE)
 
 
-def refuse_credentials(agent: AgentSpec) -> None:
+def refuse_credential_in_url(address: str | None, flag: str) -> None:
     try:
-        url = urlsplit(agent.base_url or "")
+        url = urlsplit(address or "")
     except ValueError:
-        raise InputError("--base-url is not a URL. Write one such as http://127.0.0.1:8000/v1.") from None
+        raise InputError(f"{flag} is not a URL. Write one such as http://127.0.0.1:8000/v1.") from None
     query = parse_qsl(url.query, keep_blank_values=True)
     if "@" in url.netloc or any(
         _SECRET_QUERY.search(name) or _KEY_FORMATS.match(value) for name, value in query
     ):
-        raise InputError(f"--base-url has a credential in it. {_FIX}")
+        raise InputError(f"{flag} has a credential in it. {_FIX}")
+
+
+def refuse_credentials(agent: AgentSpec) -> None:
+    refuse_credential_in_url(agent.base_url, "--base-url")
     for name, value in _named_values("", agent.options):
         if _is_credential(name, value):
             raise InputError(f"The agent option {name} looks like a credential. {_FIX}")

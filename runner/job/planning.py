@@ -63,6 +63,7 @@ def plan_tasks(tasks: dict[str, Task], settings: JobSettings, consent: Consent) 
         if jobs.is_relative_to(task.path) and not jobs.is_relative_to(task.path / "jobs"):
             raise InputError(f"{jobs} is inside the task, which the job would change. Give -o another place.")
     fingerprints, notices = check_agents(settings, tasks)
+    notices += judge_warnings(settings, tasks)
     plan = Plan(
         id=str(uuid.uuid4()),
         started_at=now(),
@@ -92,6 +93,16 @@ def check_agents(settings: JobSettings, tasks: dict[str, Task]) -> tuple[list[st
         fingerprints.append(agent.fingerprint())
         notices += agent.notices()
     return fingerprints, list(dict.fromkeys(notices))
+
+
+def judge_warnings(settings: JobSettings, tasks: dict[str, Task]) -> list[str]:
+    """What the user should know about the judge. Raises InputError if it cannot be used."""
+    judged = next((task for task in tasks.values() if task.record.judge), None)
+    if judged is None:
+        return []
+    from runner.grading.judge_model import judge_notices
+
+    return list(judge_notices(judged, settings.trial, has_budget=bool(settings.max_cost)))
 
 
 def _planned(name: str, task: Task, settings: JobSettings) -> PlannedTask:

@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.bundle.task import Task
 from runner.common.errors import InputError
-from runner.job.planning import PlannedJob, TaskLoader, check_agents
+from runner.job.planning import PlannedJob, TaskLoader, check_agents, judge_warnings
 from runner.job.selection import bundles_of
 from runner.job.settings import JobSettings, job_settings
 from runner.records.job import load_job
@@ -33,7 +33,7 @@ def plan_resume(folder: Path, changes: Mapping[str, Any], consent: Consent) -> P
             planned.tasks[entry.name] = task
         else:
             planned.warnings.append(f"{entry.path} has been edited since the job began.")
-    planned.warnings = list(dict.fromkeys(planned.warnings))
+    planned.warnings = list(dict.fromkeys([*planned.warnings, *judge_warnings(settings, planned.tasks)]))
     _check_consent(planned, consent)
     if not plan.regrade_of:
         fingerprints, notices = check_agents(settings, planned.tasks)
@@ -66,6 +66,7 @@ def plan_regrade(folder: Path, changes: Mapping[str, Any], consent: Consent) -> 
     )
     trial = admit(bundles_of(tasks.values()), (), settings.trial, consent)
     warnings = [str(one) for task in bundles_of(tasks.values()) for one in task.warnings]
+    warnings += judge_warnings(settings, tasks)
     return PlannedJob(plan, settings.model_copy(update={"trial": trial}), tasks, warnings)
 
 
@@ -82,7 +83,11 @@ def _saved(folder: Path, changes: Mapping[str, Any]) -> tuple[Plan, JobSettings]
         raise InputError(
             f"{folder} is a job of Harbor's. `runner report` reads it; to run it, use `runner run`."
         )
-    trial = {**plan.settings.get("trial", {}), **changes.get("trial", {})}
+    old, new = plan.settings.get("trial", {}), changes.get("trial", {})
+    trial = {**old, **new}
+    if len({str(one.get("judge_model")).partition("/")[0] for one in (old, trial)}) > 1:
+        # Another provider's key must not go to the old one's address.
+        trial["judge_base_url"] = new.get("judge_base_url")
     return plan, job_settings({**plan.settings, **changes, "trial": trial}, folder / "config.json")
 
 

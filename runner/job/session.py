@@ -50,6 +50,8 @@ class SessionSettings(TypedDict, total=False):
     tampering: Literal["undo", "report"]
     protect: str | Sequence[str]
     keep_work: bool
+    judge_model: str | None
+    judge_base_url: str | None
 
 
 class Session:

@@ -14,7 +14,7 @@ from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.text import count
 from runner.environment.settings import Positive, TrialSettings
-from runner.job.credentials import refuse_credentials
+from runner.job.credentials import refuse_credential_in_url, refuse_credentials
 
 Count = Annotated[int, Field(ge=1)]
 HARBOR_NAMES = {
@@ -64,6 +64,7 @@ def job_settings(values: Mapping[str, Any], source: Path | str | None = None) ->
         raise InputError("\n".join(faults)) from None
     for agent in settings.agents:
         refuse_credentials(agent)
+    refuse_credential_in_url(settings.trial.judge_base_url, "--judge-base-url")
     return settings
 
 

@@ -29,6 +29,8 @@ def admit(
     for task in tasks:
         for step in task.steps:
             task.verifier_mode(step, settings.verifier_mode)
+        if any(step.criteria for step in task.steps):
+            check_judge(task, settings)
         requested = requested_variables(task, oracle=with_solution)
         if missing := [name for name, required in requested.items() if required and name not in os.environ]:
             raise InputError(
@@ -43,6 +45,13 @@ def admit(
             f"The tasks ask for these variables of the host: {', '.join(names)}. Pass them on with -y."
         )
     return settings.model_copy(update={"host_variable_names": tuple(names)})
+
+
+def check_judge(task: Task, settings: TrialSettings) -> None:
+    """Raise InputError if the task's judge has no model, or that has no key."""
+    from runner.grading.judge_model import judge_connection
+
+    judge_connection(task, settings)
 
 
 def refusal(task: Task, backend: Backend, settings: TrialSettings) -> str | None:

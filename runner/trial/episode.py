@@ -103,6 +103,10 @@ class BlockingEpisode:
         # Otherwise the agent would fail to start, and be given a zero for it.
         if cause := missing_user(self.task, abilities):
             raise TaskFailure("UnsupportedError", f"The task cannot run: {cause}")
+        if self.task.record.judge and scope.settings.judge_model:
+            from runner.grading.judge_model import judge_connection
+
+            scope.secrets += judge_connection(self.task, scope.settings)[0].secrets
         with scope.timed("build"):
             self.image = scope.image_of(self.task.environment)
         result.image, result.replaced_images = self.image.id, dict(self.image.replaced)
@@ -251,6 +255,12 @@ class BlockingEpisode:
             grading = grader.grade()
             assert grading.verdict
             check(grading.verdict)
+            if work.step.criteria:
+                from runner.grading.judge import Judge
+
+                judge = Judge(self.verifier, work, result, self.hooks.on_spend)
+                grading = judge.complete(grading, grader.gradings[0])
+        assert grading.verdict
         self.result.flags += [
             Flag(kind=kind, step=result.name, detail=printable(text)) for kind, text in grading.flags
         ]
@@ -330,7 +340,7 @@ class BlockingEpisode:
         except Exception as cause:
             self._end_early(cause)
         if result.status == "graded":
-            scoring.score_trial(result, self.task.record.metrics, scope.settings.reward_key)
+            scoring.score_trial(result, self.task.record.all_metrics, scope.settings.reward_key)
         try:
             masked = mask_folder(scope.folder, scope.secrets)
             result.masked_artifacts = any(
@@ -346,7 +356,7 @@ class BlockingEpisode:
         """A sandbox that the agent wrecked is a zero. Anything else leaves the trial with no score."""
         if isinstance(error, SandboxWrecked) and self._step and not self.scope.cancel.requested:
             self.step_result.stop = "wrecked"
-            self.end_step(Verdict(scoring.zero_rewards(self._step.metrics), notes=[explain(error)]))
+            self.end_step(Verdict(scoring.zero_rewards(self._step.all_metrics), notes=[explain(error)]))
         else:
             self._fail(error)
 

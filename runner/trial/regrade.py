@@ -14,7 +14,7 @@ from runner.environment.host import Host
 from runner.environment.patch import Patch
 from runner.grading.artifacts import ALWAYS, MANIFEST, Collected, wanted
 from runner.grading.rewards import Verdict
-from runner.grading.scoring import credit, reaches, zero_rewards
+from runner.grading.scoring import credit, reaches, tests_credit, zero_rewards
 from runner.grading.work import Work
 from runner.records import changes
 from runner.records.trial import StepResult, TrialResult, step_folder
@@ -33,10 +33,12 @@ def regrade_trial(
     hooks: Hooks | None = None,
     *,
     go_on: bool = False,
+    keep_verdicts: bool = False,
 ) -> TrialResult:
     """Grade the work in `saved.dir` again, and leave that folder as it is. Never raises.
 
-    With `go_on`, the spec's agent does the steps that the saved trial did not reach.
+    With `go_on`, the spec's agent does the steps that the saved trial did not reach. With that or
+    `keep_verdicts`, a judge is not asked again what it has answered.
     """
     with BlockingEpisode(host, spec, folder, hooks) as episode:
         ran = {step.name: step for step in saved.steps if step.stop}
@@ -50,6 +52,10 @@ def regrade_trial(
         for step in episode.steps():
             episode.scope.phase = "verifier"
             if before := ran.get(step.name):
+                if before.judge and step.criteria and (go_on or keep_verdicts):
+                    episode.step_result.judge = before.judge.model_copy(
+                        update={} if go_on else {"usage": None}
+                    )
                 _regrade_step(episode, step, before, _folder_of(saved, step), from_outputs)
             elif agent:
                 episode.grade(episode.collect(agent.run(episode.begin(step, agent))))
@@ -96,7 +102,7 @@ def _regrade_step(
     result.stop, result.exit_code, result.usage = before.stop, before.exit_code, before.usage
     result.refused_hosts = before.refused_hosts
     if before.stop == "wrecked":
-        episode.end_step(Verdict(zero_rewards(step.metrics), notes=before.notes))
+        episode.end_step(Verdict(zero_rewards(step.all_metrics), notes=before.notes))
         return
     if (source / "agent").is_dir():
         shutil.copytree(source / "agent", target / "agent", symlinks=True)
@@ -112,11 +118,15 @@ def _regrade_step(
     def check(verdict: Verdict) -> None:
         """A loss of credit may come from what was not stored."""
         key = episode.scope.settings.reward_key
-        earned = credit(verdict.rewards, step.metrics, key)
+        earned = tests_credit(verdict.rewards, step, key)
         if stored and stored.not_stored and not reaches(earned, 1):
             raise _cannot(f"its tests may need what could not be stored: {', '.join(stored.not_stored)}")
         same_start = not stored or stored.baseline == episode.workspace.recorder.baseline_digest
-        if not same_start and not reaches(earned, credit(before.rewards, (), key) if before.rewards else 1):
+        if same_start:
+            return
+        old = before.rewards
+        then = 1 if not old else tests_credit(old, step, key) if step.criteria else credit(old, (), key)
+        if not reaches(earned, then):
             raise _cannot("the step's files or its set-up gave the agent other data then than they do now")
 
     episode.grade(work, check)

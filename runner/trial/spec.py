@@ -28,6 +28,7 @@ class TrialSpec:
     @property
     def identity(self) -> str:
         """A hash of all that can change the result, and of nothing that only says where things are."""
+        unused = NO_PART_OF_A_RESULT | (set() if self.task.record.judge else {"judge_model"})
         parts = [
             self.task.digest,
             self.task_label or self.task.name,
@@ -35,7 +36,7 @@ class TrialSpec:
             self.agent_fingerprint,
             # Without the defaults, so that a setting added later leaves every identity as it was.
             self.agent.model_dump(mode="json", exclude=NO_PART_OF_A_RESULT, exclude_defaults=True),
-            self.settings.model_dump(mode="json", exclude=NO_PART_OF_A_RESULT, exclude_defaults=True),
+            self.settings.model_dump(mode="json", exclude=unused, exclude_defaults=True),
             self.seed,
             self.attempt,
         ]

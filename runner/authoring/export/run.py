@@ -56,6 +56,12 @@ def export_task(
 
 
 def _check(task: Task, folder: Path, places: list[Path]) -> None:
+    if task.record.judge:
+        raise InputError(
+            f"{task.path} cannot be exported, since it has a judge. That runs on the host, and a plain "
+            "bundle could only call a model from inside the sandbox, with a key and a network. Run it with "
+            "runner, or replace the criteria with tests."
+        )
     for step in task.steps:
         task.verifier_mode(step)
     if folder.resolve().is_relative_to(task.path):

@@ -6,6 +6,7 @@ from runner.authoring.review.findings import Finding
 from runner.authoring.review.grading import graders
 from runner.authoring.review.subject import Subject
 from runner.common.limits import TOLERANCE
+from runner.common.strict import KeyPath
 
 # A third cannot be written exactly.
 ROUNDING = 1e-3
@@ -34,7 +35,7 @@ def mean(subject: Subject) -> Iterator[Finding]:
     A gate that must be 1 is a constant in every trial that passes it, so any step can carry its weight.
     """
     task, strategy = subject.task, subject.task.config.strategy
-    if abs(sum(metric.weight for metric in task.record.metrics) - 1) > TOLERANCE:
+    if task.record.judge or abs(sum(metric.weight for metric in task.record.metrics) - 1) > TOLERANCE:
         return
     for step in task.steps:
         share = 1 / len(task.steps) if strategy == "mean" else float(step is task.steps[-1])
@@ -49,14 +50,17 @@ def mean(subject: Subject) -> Iterator[Finding]:
 
 
 def gates(subject: Subject) -> Iterator[Finding]:
-    for index, metric in enumerate(subject.task.record.metrics):
+    record = subject.task.record
+    keys: list[KeyPath] = [("metrics", index) for index in range(len(record.metrics))]
+    keys += [("judge", "criteria", index) for index in range(len(record.criteria))]
+    for key, metric in zip(keys, record.all_metrics, strict=True):
         if not (gate := metric.gate):
             continue
         best_under_threshold = 1 - metric.weight * (1 - gate.threshold)
         if gate.threshold == 0 or gate.cap >= best_under_threshold - TOLERANCE:
             message = f"the gate on {metric.name} can never lower a score."
             fix = "Raise its threshold, lower its cap, or remove it."
-            yield subject.in_record("idle-gate", ("metrics", index, "gate"), message, fix)
+            yield subject.in_record("idle-gate", (*key, "gate"), message, fix)
 
 
 def metrics(subject: Subject) -> Iterator[Finding]:
@@ -75,7 +79,7 @@ def thresholds(subject: Subject) -> Iterator[Finding]:
     The record's metrics lie from 0 to 1. Other rewards may be any number.
     """
     for index, step in enumerate(subject.task.steps):
-        bounded = {"reward", *(metric.name for metric in step.metrics)} if step.metrics else set()
+        bounded = {"reward", *(metric.name for metric in step.all_metrics)} if step.all_metrics else set()
         least = step.min_reward if isinstance(step.min_reward, Mapping) else {"reward": step.min_reward or 0}
         for key, value in least.items():
             if key in bounded and value > 1 + TOLERANCE:

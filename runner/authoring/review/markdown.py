@@ -73,6 +73,10 @@ def _claims(task: Task) -> Iterator[str]:
     rows = [
         (each.name, each.step, f"{each.weight:g}", _gate(each.gate), each.check) for each in record.metrics
     ]
+    rows += [
+        (each.name, each.step, f"{each.weight:g}", _gate(each.gate), f"The judge is asked: {each.question}")
+        for each in record.criteria
+    ]
     if rows:
         yield table(("Metric", "Step", "Weight", "Gate", "Check"), rows)
     else:

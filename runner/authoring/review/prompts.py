@@ -47,7 +47,13 @@ def empty(subject: Subject) -> Iterator[Finding]:
 
 
 def outputs(subject: Subject) -> Iterator[Finding]:
+    judge, judged = subject.task.record.judge, [step for step in subject.task.steps if step.criteria]
     for step, told in _told_so_far(subject):
+        for index, path in enumerate(judge.files if judge and step in judged[-1:] else ()):
+            if step.instruction.exists() and not _names_in_full(told, path):
+                message = f"the judge reads {path}, which the agent is never told to write."
+                fix = f"Give that full path in {subject.name_of(step.instruction)}."
+                yield subject.in_record("output-not-named", ("judge", "files", index), message, fix)
         for output in step.outputs if step.instruction.exists() else ():
             key = ("outputs", subject.task.record.outputs.index(output))
             instruction = subject.name_of(step.instruction)

@@ -10,4 +10,5 @@ DEFAULT_TEMPLATE = "answer"
 TEMPLATES = {
     "answer": "writes files that a script checks",
     "code": "fixes a bug in a repository, and hidden tests check it",
+    "judge": "writes a text, and a model judges it",
 }

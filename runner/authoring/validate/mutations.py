@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from runner.authoring.validate.answers import Answers, answers_of, changed_answers
 from runner.authoring.validate.damage import damaged
 from runner.authoring.validate.reading import credit, folder_of, full_marks, verifier_failed
-from runner.authoring.validate.regrade import NOT_SEPARATE
+from runner.authoring.validate.regrade import NO_TESTS, NOT_SEPARATE
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
 from runner.authoring.validate.trials import NeedsOracle, TaskTrials
 from runner.bundle.task import Task
@@ -35,6 +35,8 @@ class SavedOutput:
 
 
 def check_mutations(trials: TaskTrials) -> Check:
+    if all(step.only_judged for step in trials.task.steps):
+        return skipped("mutations", NO_TESTS)
     if not trials.separate:
         return skipped("mutations", NOT_SEPARATE)
     solved = next(filter(None, map(trials.solved, trials.seeds)), None)
@@ -64,9 +66,12 @@ def _outputs(task: Task, answers: Answers) -> list[SavedOutput]:
     for step in task.steps:
         for path, saved in answers[step.name].items():
             declared = any(PurePosixPath(path).is_relative_to(output.path) for output in step.outputs)
+            judged = task.record.judge.files if task.record.judge and step.criteria else ()
+            # A judge may rightly forgive a lost line.
+            untested = any(map(PurePosixPath(path).is_relative_to, judged))
             if path in latest and filecmp.cmp(latest[path].copies[0], saved, shallow=False):
                 latest[path].copies.append(saved)
-            elif declared or not task.record.outputs:
+            elif declared or not (task.record.outputs or untested):
                 title = f"{path} (step {step.name})" if path in latest else path
                 latest[path] = SavedOutput(path, title, [saved])
                 found.append(latest[path])
@@ -102,6 +107,8 @@ def _with_damage(
     for step in solved.steps:
         source, target = (folder_of(trial, step.name) / "artifacts" for trial in (solved, copied))
         shutil.copytree(source, target)
+        if step.judge and (logs := source.with_name("agent")).is_dir():
+            shutil.copytree(logs, target.with_name("agent"))
     for saved in output.copies:
         copy = folder / saved.relative_to(folder_of(solved))
         copy.unlink()

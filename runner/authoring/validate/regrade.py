@@ -12,12 +12,15 @@ from runner.common.text import count
 from runner.records.trial import TrialResult
 
 NOT_SEPARATE = "The task is not graded in separate mode, so its saved outputs are not all that is graded."
+NO_TESTS = "The task has only a judge, which the check judge tries."
 # The oracle's outputs are graded again at least this often, however few seeds there are.
 LEAST_REPEATS = 4
 FIX = "Take the clock, the network, unseeded randomness and the order of sets out of the verifier."
 
 
 def check_regrade(trials: TaskTrials) -> Check:
+    if all(step.only_judged for step in trials.task.steps):
+        return skipped("regrade", NO_TESTS)
     if not trials.separate:
         return skipped("regrade", NOT_SEPARATE)
     if any(step.solution is None for step in trials.task.steps):

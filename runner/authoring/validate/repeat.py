@@ -49,9 +49,11 @@ class Repeat:
         valued = {
             "--verifier-mode": settings.verifier_mode,
             "--reward-key": settings.reward_key,
+            "--judge-model": bool(self.task.record.judge) and settings.judge_model,
+            "--judge-base-url": bool(self.task.record.judge) and settings.judge_base_url,
             "--timeout-multiplier": settings.timeout_multiplier != 1 and repr(settings.timeout_multiplier),
         }
-        yield from (word for flag, value in valued.items() if value for word in (flag, value))
+        yield from (word for flag, value in valued.items() if value for word in (flag, str(value)))
         switches = {
             "--host-network": settings.host_network,
             "--allow-privileged": settings.allow_privileged,

@@ -11,6 +11,7 @@ from pathlib import Path
 from runner.agents.spec import AgentSpec
 from runner.authoring.validate.changed import changed_since
 from runner.authoring.validate.cheats import check_cheats
+from runner.authoring.validate.judge import check_judge
 from runner.authoring.validate.mutations import check_mutations
 from runner.authoring.validate.regrade import check_regrade
 from runner.authoring.validate.results import Check, Problem, TaskValidation, Validation, concluded, skipped
@@ -26,7 +27,7 @@ from runner.common.cancel import Cancel
 from runner.common.errors import InputError, MachineError, RunnerError
 from runner.common.files import write_json
 from runner.job.executor import LocalExecutor
-from runner.job.planning import new_job_folder
+from runner.job.planning import judge_warnings, new_job_folder
 from runner.job.threads import work_through
 from runner.records import store
 from runner.records.trial import FORMAT, TrialResult
@@ -41,6 +42,7 @@ CHECKERS: dict[str, Callable[[TaskTrials], Check]] = {
     "seeds": check_seeds,
     "regrade": check_regrade,
     "mutations": check_mutations,
+    "judge": check_judge,
 }
 
 
@@ -52,7 +54,7 @@ class ValidationObserver:
 
     def progress(self, line: str) -> None: ...
 
-    def started(self, tasks: int, backend: str, folder: Path) -> None: ...
+    def started(self, tasks: int, checks: int, backend: str, folder: Path) -> None: ...
 
     def trial_finished(self, trial: TrialResult) -> None: ...
 
@@ -73,11 +75,13 @@ def validate_tasks(
                     error = MachineError(cannot_run_here(name, cause))
                     done.append(_not_run(name, tasks.pop(name).path, error, settings))
             notices = [str(notice) for task in tasks.values() for notice in task.warnings]
+            notices += judge_warnings(job, tasks)
             for warning in [*notices, *executor.warnings(tasks, job.trial)]:
                 observer.warning(warning)
             if tasks:
                 folder = _new_folder(job.jobs_dir)
-                observer.started(len(tasks), executor.backend_name, folder)
+                checks = sum(len(settings.checks_for(task)) for task in tasks.values())
+                observer.started(len(tasks), checks, executor.backend_name, folder)
                 with store.writing(folder), ThreadPoolExecutor(job.parallel) as pool:
                     run = ValidationRun(
                         settings, executor.host, pool, folder, cancel, observer.trial_finished
@@ -118,7 +122,7 @@ def _vet(task: Task, settings: ValidationSettings) -> None:
 
 
 def _not_run(name: str, path: Path, error: RunnerError, settings: ValidationSettings) -> TaskValidation:
-    first, *rest = settings.checks
+    first, *rest = settings.checks_for(None)
     checks = [_failed(first, explain(error)), *(skipped(one, "The task could not be run.") for one in rest)]
     return TaskValidation(name, path, tuple(checks), error=error)
 
@@ -152,14 +156,15 @@ def _check_all(
 
 def _check_task(trials: TaskTrials, name: str, observer: ValidationObserver) -> TaskValidation:
     settings, checks = trials.run.settings, dict[str, Check]()
+    names = settings.checks_for(trials.task)
 
     def finish(check: Check) -> None:
         checks[check.name] = check
         observer.check_finished(name, check)
 
-    if "oracle" in settings.checks:
+    if "oracle" in names:
         finish(_run_check(trials, "oracle"))
-    rest = [check for check in settings.checks if check != "oracle"]
+    rest = [check for check in names if check != "oracle"]
     if checks and (trials.error or _nothing_is_graded(trials)):
         # Every other trial would fail in the same way, perhaps after waiting as long.
         for check in rest:
@@ -167,7 +172,7 @@ def _check_task(trials: TaskTrials, name: str, observer: ValidationObserver) -> 
     else:
         work_through(rest, lambda check: finish(_run_check(trials, check)), len(rest), trials.run.cancel)
     trials.run.cancel.check()
-    ordered = tuple(checks[check] for check in settings.checks)
+    ordered = tuple(checks[check] for check in names)
     seeds = tuple(seed for seed in trials.seeds if seed is not None)
     result = TaskValidation(
         name, trials.task.path, ordered, seeds, trials.trap_losses, settings.strict, trials.error

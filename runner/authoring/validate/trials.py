@@ -107,9 +107,13 @@ class TaskTrials:
 
         return self._submit(make)
 
-    def replay(self, label: str, saved: TrialResult, attempt: int = 1) -> Pending:
+    def replay(self, label: str, saved: TrialResult, attempt: int = 1, *, ask_again: bool = False) -> Pending:
+        """Grade saved work again. A judge's verdicts on the same text are kept, unless `ask_again`."""
         spec = replace(self.spec(saved.agent_name, saved.seed, label), attempt=attempt)
-        return self._submit(lambda folder: regrade_trial(self.run.host, spec, folder, saved, self._hooks))
+        host, keep = self.run.host, not ask_again
+        return self._submit(
+            lambda folder: regrade_trial(host, spec, folder, saved, self._hooks, keep_verdicts=keep)
+        )
 
     def solved(self, seed: Seed) -> TrialResult | None:
         """The oracle's trial, if it earned full marks."""

@@ -55,7 +55,8 @@ class RayExecutor:
             stack.callback(spool.close)
             agents = [pack_agent(agent, spool, settings.jobs_dir) for agent in settings.agents]
             backend = settings.backend or os.environ.get("RUNNER_BACKEND")
-            self._setup = JobSetup(backend, settings.trial, spool, agents, job_variables(agents))
+            variables = job_variables(agents, settings.trial.judge_model)
+            self._setup = JobSetup(backend, settings.trial, spool, agents, variables)
             stack.callback(connect(settings.ray, progress))
             # The first node's choice binds the rest: one job's scores come from one back end.
             self.backend_name = self._setup.backend = self._first_backend()

@@ -11,7 +11,7 @@ from runner.bundle.task import Task
 from runner.common.errors import MachineError, RunnerError
 from runner.common.masking import mask
 from runner.environment.settings import TrialSettings
-from runner.job.cluster.packing import PackedAgent, Variables, task_entry
+from runner.job.cluster.packing import PackedAgent, Variables, provider_variables, task_entry
 from runner.job.cluster.placement import Machine
 from runner.job.cluster.transfer import Spool, SpooledTar
 from runner.job.cluster.worker import Worker
@@ -39,10 +39,11 @@ class JobSetup:
     give_up_at: float = float("inf")
 
     def secrets(self) -> list[str]:
+        judge = provider_variables(self.settings.judge_model)
         sent = [
             value
-            for agent in self.agents
-            for name, value in agent.variables.items()
+            for variables in (*(agent.variables for agent in self.agents), judge)
+            for name, value in variables.items()
             if value and not name.endswith("_URL")
         ]
         return [*sent, *self.settings.host_variables().values()]

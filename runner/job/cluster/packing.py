@@ -58,15 +58,22 @@ def task_files(task: Task) -> Files:
         yield "bundles/CONVENTIONS.md", task.conventions.resolve()
 
 
-def job_variables(agents: Iterable[PackedAgent]) -> Variables:
+def provider_variables(model: str | None) -> Variables:
+    """The key and the address of the provider of `provider/name`, as the driver has them."""
+    return {
+        name: os.environ.get(name) for name in PROVIDER_VARIABLES.get((model or "").partition("/")[0], ())
+    }
+
+
+def job_variables(agents: Iterable[PackedAgent], judge_model: str | None = None) -> Variables:
     """The variables for every worker. Agents that disagree would reach each other's servers."""
-    found: Variables = {}
+    found = provider_variables(judge_model)
     for agent in agents:
         for name, value in agent.variables.items():
             if found.setdefault(name, value) != value:
                 raise InputError(
-                    f"{agent.spec.label} and another agent have different values of {name}, and on a node "
-                    "they share one environment. Give it one value, or run them as two jobs."
+                    f"{agent.spec.label} and another agent or the judge have different values of {name}, and "
+                    "on a node they share one environment. Give it one value, or run them as two jobs."
                 )
     return found | _limit_variables()
 
@@ -94,8 +101,7 @@ def pack_agent(spec: AgentSpec, spool: Spool, jobs_dir: Path) -> PackedAgent:
         return PackedAgent(spec, fingerprint, spool.pack(_checked(own, keys, spec)), path.name, variables)
     provider = PROGRAM_PROVIDERS.get(spec.name) or (spec.model or "").partition("/")[0]
     if spec.kind != "class":
-        variables = {name: os.environ.get(name) for name in PROVIDER_VARIABLES.get(provider, ())}
-        return PackedAgent(spec, fingerprint, variables=variables)
+        return PackedAgent(spec, fingerprint, variables=provider_variables(provider))
     # A class may call any provider, and may count on a key that only the nodes have.
     # AWS's credentials open more than models, so they go only with a model of Bedrock's.
     wanted = [names for name, names in PROVIDER_VARIABLES.items() if name != "bedrock" or name == provider]

@@ -55,7 +55,7 @@ class Attempts:
     @property
     def rewards(self) -> str:
         """Full marks, as JSON."""
-        return json.dumps({"reward": 1, **{metric.name: 1 for metric in self.task.record.metrics}})
+        return json.dumps({"reward": 1, **{metric.name: 1 for metric in self.task.record.all_metrics}})
 
     def oracles_seconds(self, step: Step, phase: str) -> float:
         spans = self.solved.timings if self.solved else []
