@@ -122,7 +122,8 @@ def _row(trial: TrialResult, chat: _Chat, text_arguments: bool) -> Json:
     functions = [
         call["function"]
         for message in chat.messages
-        for call in message.get("tool_calls") or ()
+        if isinstance(message.get("tool_calls"), list)
+        for call in message["tool_calls"]
         if isinstance(call, dict) and isinstance(call.get("function"), dict)
     ]
     for function in functions:
