@@ -14,6 +14,7 @@ from runner.records.plan import Slot
 from runner.records.trial import TrialResult
 from runner.report import statistics
 from runner.report.flags import ChangedScore, changed_score
+from runner.report.judges import JudgeSummary, LostCriterion, judge_summaries, lost_criteria
 from runner.report.merge import Commit, Merged
 from runner.report.statistics import Difference, Estimate, Sample
 
@@ -79,6 +80,8 @@ class Report(Counts):
     agents: list[AgentSummary]
     tasks: list[TaskSummary]
     changed_scores: list[ChangedScore]
+    judges: list[JudgeSummary]
+    lost_criteria: list[LostCriterion]
     commits: list[Commit]
     warnings: list[str]
 
@@ -107,6 +110,8 @@ def build_report(merged: Merged, baseline: str | None = None) -> Report:
         ],
         tasks=_tasks(merged.trials, merged.missing, measures),
         changed_scores=list(filter(None, map(changed_score, merged.trials))),
+        judges=judge_summaries(merged.trials),
+        lost_criteria=lost_criteria(merged.trials),
         commits=merged.commits,
         warnings=[*merged.warnings, *_cautions(merged, measures)],
     )

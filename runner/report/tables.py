@@ -13,6 +13,7 @@ from runner.report.model import AgentSummary, Counts, Report, TaskSummary
 from runner.report.statistics import Difference, Estimate, verdict
 
 NOTHING = "-"
+MOST_CRITERIA = 20
 MOST_COMMITS = 20
 SCORE_COLUMNS = ["Mean", "95% interval", "Over", "Graded", "Errors", "Errors as 0"]
 PASS_NOTE = "The chance of a full score in k attempts, on the problems with k or more graded."
@@ -77,7 +78,9 @@ def summary_tables(report: Report) -> list[Table]:
         _per_agent("Metrics", "Metric", report, lambda row: row.metrics if has_metrics(report) else {}),
         _per_agent("Gate failure rates", "Gate", report, lambda row: row.gate_failure_rates),
         _per_agent("pass@k", "k", report, lambda row: row.pass_at_k, PASS_NOTE),
+        _criteria_table(report),
         spend_table(report),
+        _judges_table(report),
         trouble_table(report),
         commits_table(report),
     ]
@@ -167,6 +170,26 @@ def spend_table(report: Report) -> Table:
     ]
     header = ["Agent", "Input", "Of it cached", "Output", "Cost", "Per trial"]
     return Table("Tokens and cost", header, rows, "Errors are included. Earlier tries are not.")
+
+
+def _criteria_table(report: Report) -> Table:
+    shown, more = report.lost_criteria[:MOST_CRITERIA], report.lost_criteria[MOST_CRITERIA:]
+    rows = [[row.criterion, row.agent, row.task, row.reason, f"{row.lost:,}/{row.judged:,}"] for row in shown]
+    note = "The task and the reason are those of the lowest verdict."
+    note += f" JSON lists {len(more):,} more." if more else ""
+    return Table("Criteria that lost credit", ["Criterion", "Agent", "Task", "Reason", "Lost"], rows, note, 4)
+
+
+def _judges_table(report: Report) -> Table:
+    rows = [
+        [
+            row.model,
+            *map(whole, (row.trials, row.input_tokens, row.output_tokens)),
+            "unknown" if row.cost_usd is None else dollars(row.cost_usd),
+        ]
+        for row in report.judges
+    ]
+    return Table("The judge's tokens and cost", ["Judge", "Trials", "Input", "Output", "Cost"], rows)
 
 
 def trouble_table(report: Report) -> Table:

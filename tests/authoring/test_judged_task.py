@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import runner
 from runner.authoring.new import new_task
 from tests.support.cli import runner as command
+from tests.support.cli import runner_json
 from tests.support.judges import MODEL, answer_in, by_words, question_in, verdict
 from tests.support.model_server import Fail, ModelServer
 
@@ -61,3 +63,22 @@ def test_validate_finds_each_weakness_of_a_judge(native, task, tmp_path):
     ]
     assert "cause is 1: It asked nicely." in check.detail
     assert f"--judge-model {MODEL}" in check.problems[0].repeat
+
+
+def test_a_session_judges_and_a_report_gives_the_reason_and_the_cost(native, task, tmp_path):
+    async def play(**judge):
+        async with runner.Session(keep_in=tmp_path / "kept") as session:
+            with pytest.raises(runner.RunnerError, match="no model was named"):
+                await session.episode(task)
+            return await session.trial(task, agent="trap:wrong-cause", **judge)
+
+    with ModelServer(by_words) as server:
+        assert asyncio.run(play(judge_model=MODEL, judge_base_url=server.base_url("openai"))).score == 0.5
+    report = runner_json("report", tmp_path / "kept")
+    assert report["judges"] == [
+        {"model": MODEL, "trials": 1, "input_tokens": 30, "output_tokens": 15, "cost_usd": None}
+    ]
+    assert [(row["criterion"], row["reason"]) for row in report["lost_criteria"]] == [
+        ("cause", "It lacks expired.")
+    ]
+    assert report["agents"][0]["input_tokens"] is None

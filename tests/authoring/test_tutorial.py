@@ -8,18 +8,36 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.judges import by_words
+from tests.support.model_server import ModelServer
+
 pytestmark = pytest.mark.slow
 
 GUIDE = Path(__file__).parents[2] / "docs/guide"
 # Each tutorial, and a word that its last command prints.
-TUTORIALS = {"write-a-task.md": "validated", "write-a-code-task.md": "passed", "run-a-table.md": "passed"}
+TUTORIALS = {
+    "write-a-task.md": "validated",
+    "write-a-code-task.md": "passed",
+    "write-a-judged-task.md": "passed",
+    "run-a-table.md": "passed",
+}
 # A line that is marked as failing must fail, and every other must succeed.
 EXITS = re.compile(r"^(runner .*?) +# exits (\d)$", re.MULTILINE)
 
 
+@pytest.fixture
+def judge():
+    with ModelServer(by_words) as server:
+        yield server
+
+
 @pytest.mark.parametrize("page", TUTORIALS)
-def test_every_command_works_and_prints_what_is_shown(native, tmp_path, page):
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+def test_every_command_works_and_prints_what_is_shown(native, tmp_path, judge, page):
+    env = {
+        **os.environ,
+        **judge.env(),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
     printed = ""
     for kind, block in re.findall(
         r"^```(sh|text)\n(.*?)^```", (GUIDE / page).read_text(), re.MULTILINE | re.DOTALL

@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from runner.authoring.new import new_task
 from runner.records.store import read_trial
 from tests.support.bundles import OFFLINE, write_files, write_task
 from tests.support.cli import RUNNER, runner
+from tests.support.judges import by_words
 from tests.support.model_server import KEY, Fail, Hang, ModelServer, Say
 from tests.support.processes import command_lines
 
@@ -300,3 +302,14 @@ def test_the_rows_of_a_table(driver):
     settings.write_text(settings.read_text().replace("2048", "256"))
     driver.run("run", "quiz", "--min-score", 1)
     assert len({trial.task for trial in driver.trials()}) == 2
+
+
+def test_the_judge_gets_the_drivers_key_and_its_outage_is_retried_on_the_stored_work(driver):
+    new_task(driver.files / "task", template="judge")
+    outage = [Fail(503, retry_after="3600")]
+    with ModelServer(lambda asked: outage.pop() if outage else by_words(asked)) as server:
+        driver.run("run", "task", "--judge-model", "openai/judge", env=server.env())
+    [trial] = driver.trials()
+    assert (trial.score, trial.usage, trial.judge_usage.input_tokens) == (1, None, 30)
+    assert {asked.key for asked in server.requests} == {KEY}
+    assert "agent" not in {span.phase for span in trial.timings}
