@@ -24,11 +24,12 @@ from runner.grading.rewards import REWARD_FILES, Verdict, read_verdict
 from runner.grading.scoring import tests_credit
 from runner.grading.work import Work
 from runner.sandbox.archive import Member, bundle_files, emptied, host_file, script, script_argv
-from runner.sandbox.protocol import Command, Sandbox, SandboxWrecked
+from runner.sandbox.protocol import Command, Image, Sandbox, SandboxWrecked
 
 TEST = "/tests/test.sh"
 # The agent's final reply, which tests find in every mode.
 REPLY = "reply.txt"
+HISTORY_STEPS_PER_LAYER = 3
 WATCH_SECONDS = 0.25
 
 
@@ -42,6 +43,8 @@ class Verifier:
     default_user: str
     # What was collected at each step that is over.
     history: dict[str, Collected] = field(default_factory=dict)
+    # For a verifier's image, a snapshot of it with the first so many steps' history.
+    _with_history: dict[str, tuple[Image, int]] = field(default_factory=dict, init=False)
 
     def run(self, work: Work, folder: Path) -> Grading:
         """Run the tests, and keep their logs in `folder`. A failure of theirs is returned, not raised."""
@@ -145,17 +148,19 @@ class Verifier:
         scope, step, place = self.scope, work.step, work.step.verifier.separate
         environment, image = place.environment, scope.image_of(place.environment)
         reply = scope.folder_of(step) / "agent" / REPLY
+        start, history = (image, self._history()) if environment.compose else self._image_with_history(image)
+        ours = ("/tests/", "/history/") if len(scope.task.steps) > 1 else "/tests/"
         files = [
             *network.files,
             *folder_contents(environment.workdir_files, environment.workdir or image.workdir),
             *self.inputs(step),
-            *(member for member in work.outputs.members() if not f"{member.path}/".startswith("/tests/")),
+            *(member for member in work.outputs.members() if not f"{member.path}/".startswith(ours)),
             *work.patch.members(),
-            *self._history(),
+            *history,
             *self._test_files(step, with_tests=not place.holds_tests),
             *([host_file(reply, f"/logs/agent/{REPLY}")] if reply.is_file() else []),
         ]
-        spec = scope.sandbox_spec(environment, image, network)
+        spec = scope.sandbox_spec(environment, start, network)
         spec = replace(spec, run_entrypoint=True, compose=compose_of(environment, scope.settings))
         sandbox = scope.start(spec, files)
         is_own, log = environment != scope.task.environment, folder / "healthcheck.log"
@@ -203,12 +208,21 @@ class Verifier:
         for one in steps[: steps.index(step) + 1]:
             yield from delivery(one, self.seed, self.workdir)
 
-    def _history(self) -> Iterator[Member]:
-        """What was collected at earlier steps, read-only."""
+    def _image_with_history(self, image: Image) -> tuple[Image, Iterator[Member]]:
+        """An image that holds most of the history, and the rest. No step then copies all before it."""
+        start, held = self._with_history.get(image.id, (image, 0))
+        if len(self.history) - held >= HISTORY_STEPS_PER_LAYER:
+            sandbox = self.scope.start_offline(start, list(self._history(held)))
+            start, held = self.scope.snapshot(sandbox, keep_running=False), len(self.history)
+            self._with_history[image.id] = start, held
+        return start, self._history(held)
+
+    def _history(self, after: int = 0) -> Iterator[Member]:
+        """What was collected at earlier steps, read-only, leaving out the first `after`."""
         # In the first step too, where the agent could have made one up.
-        if len(self.scope.task.steps) > 1:
+        if len(self.scope.task.steps) > 1 and not after:
             yield from emptied("/history")
-        for name, collected in self.history.items():
+        for name, collected in list(self.history.items())[after:]:
             yield Member(f"/history/{name}")
             for member in collected.members(f"/history/{name}"):
                 yield replace(member, mode=member.mode & 0o555 if member.content else 0o755)

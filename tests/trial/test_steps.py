@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from runner.environment.scope import Scope
 from tests.support.bundles import BASE, DOCKERFILE, OFFLINE, write_task
 from tests.support.trials import check, failed, run_trial, scored, two_steps
 
@@ -222,3 +223,26 @@ def test_a_dockerfile_that_declares_the_argument_gets_the_seed(backend, tmp_path
         "tests/test.sh": check('[ "$(cat /built) $RUNNER_SEED" = "7 7" ]'),
     }
     assert scored(run_trial(backend, write_task(tmp_path / "task", files), seed=7)) == 1
+
+
+def test_a_long_history_is_whole_and_is_not_copied_in_at_each_step(backend, tmp_path, monkeypatch):
+    names = [f"s{number}" for number in range(8)]
+    files = {
+        "task.toml": 'artifacts = ["answer.txt"]\n'
+        + "".join(f'[[steps]]\nname = "{name}"\n' for name in names),
+        "instruction.md": None,
+        "solution/solve.sh": "echo $RUNNER_STEP > answer.txt",
+        "tests/test.sh": check(
+            '[ "$(cat /history/*/app/answer.txt answer.txt)" = "$(seq -f s%g 0 ${RUNNER_STEP#s})" ]'
+        ),
+        **{f"steps/{name}/instruction.md": "Write the step's name." for name in names},
+    }
+    copied, start = [], Scope.start
+
+    def count(scope, spec, members):
+        copied.extend(member.path for member in members if member.path == "/history/s0")
+        return start(scope, spec, members)
+
+    monkeypatch.setattr(Scope, "start", count)
+    assert scored(run_trial(backend, write_task(tmp_path / "task", files), verifier_mode="separate")) == 1
+    assert len(copied) == 3
