@@ -144,6 +144,6 @@ class CaseRun:
                 all_details[metric.name] = details
             if scored.error and metric.fail_on_error:
                 self._skip_reason = (
-                    f"the grader '{metric.name}' failed on turn {result.turn_index} (fail_on_error)"
+                    f"the grader '{metric.name}' failed on turn {result.number} (fail_on_error)"
                 )
         result.grader_details = all_details or None

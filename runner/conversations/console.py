@@ -17,7 +17,7 @@ def case_lines(index: int, case: CaseResult, verbose: bool) -> list[str]:
     lines = [f"  {_mark(case.passed)} {_one_line(case.title(index))} ({', '.join(tally)})"]
     for turn in turns:
         if verbose or case.passed or not turn.passed:
-            lines.append(f"    turn {turn.turn_index}: {_turn(turn, verbose)}")
+            lines.append(f"    turn {turn.number}: {_turn(turn, verbose)}")
         if verbose and turn.response is not None:
             lines.append(f"      reply: {_one_line(turn.response)}")
     return lines

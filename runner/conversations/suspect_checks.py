@@ -20,7 +20,7 @@ def suspect_checks(
             warning = f"the case has no document, so the tool '{name}' has nothing to read"
             first.setdefault(warning, case.name or f"test_cases[{number}]")
             counts[warning] += 1
-        for index, turn in enumerate(case.all_turns):
+        for index, turn in enumerate(case.all_turns, 1):
             for warning in (*_about_turn(defaults, case, turn), *_replaced_graders(defaults, case, turn)):
                 first.setdefault(warning, f"{case.name or f'test_cases[{number}]'}, turn {index}")
                 counts[warning] += 1

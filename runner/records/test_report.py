@@ -85,6 +85,11 @@ class TurnResult(_Checked):
     skipped: bool = False
 
     @property
+    def number(self) -> int:
+        """What people call the turn: counted from 1, where the JSON counts from 0."""
+        return self.turn_index + 1
+
+    @property
     def unchecked(self) -> bool:
         """Whether it passed only by getting a reply: no assertion and no metric looked at it."""
         return self.passed and self.tools_matched is None and not self.metric_results

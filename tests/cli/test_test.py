@@ -54,9 +54,9 @@ def test_the_console_and_the_saved_reports(folder):
     assert lines[0] == "Running 2 test cases with parallel_test_cases=1" and "Scripted model" in lines[1]
     assert lines[2:6] == [
         "  ✓ right (1 turn)",
-        "    turn 0: ✓ numeric=1.0  tools=[subtract(a=5, b=3)]",
+        "    turn 1: ✓ numeric=1.0  tools=[subtract(a=5, b=3)]",
         "  ✗ wrong (3 turns, 2 passed, 1 failed)",
-        "    turn 1: ✗ numeric=0.0  expected 3, got 4 (outside absolute_tolerance=1e-06)",
+        "    turn 2: ✗ numeric=0.0  expected 3, got 4 (outside absolute_tolerance=1e-06)",
     ]
     assert lines[7].startswith("1/2 passed (50%)   3 turns passed (1 with nothing checked), 1 failed")
     saved = sorted((folder / "results/demo-agent").iterdir())
@@ -68,8 +68,8 @@ def test_json_is_alone_on_standard_output_and_unchecked_turns_are_marked(folder)
     (folder / "tools.py").write_text("print('loading')\ndef subtract(a, b): return print('working') or a - b")
     done = runner(*SCRIPTED, "--json", "-v", "--output", "r.md", cwd=folder, expect=1)
     assert json.loads(done.stdout)["summary"]["turns_unchecked"] == 1
-    assert all(text in done.stderr for text in ("loading", "working", "turn 2: ✓ nothing checked"))
-    assert "Turn 2: PASSED (nothing checked)" in (folder / "r.md").read_text()
+    assert all(text in done.stderr for text in ("loading", "working", "turn 3: ✓ nothing checked"))
+    assert "Turn 3: PASSED (nothing checked)" in (folder / "r.md").read_text()
 
 
 def test_quiet_verbose_limit_and_an_unwritable_history(folder):

@@ -234,7 +234,7 @@ def test_a_models_text_cannot_break_a_report(project):
     assert (page.count("<h1>"), page.count("<table>")) == (1, 4)
     assert not any(mark in page for mark in ("<script>", "<b>", "<a ", "\x1b"))
     failure = ElementTree.fromstring(render(report, "junit").encode()).find("testsuite/testcase/failure")
-    assert failure.get("message") == "turn 0: expected tool(s) not called in this turn: add"
+    assert failure.get("message") == "turn 1: expected tool(s) not called in this turn: add"
     assert load_report(project.file("r.json", render(report, "json"))) == report
     with pytest.raises(InputError, match="format 2"):
         load_report(project.file("r.json", json.dumps({**report.document(), "format": 2})))

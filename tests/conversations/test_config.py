@@ -131,7 +131,7 @@ def test_faults_come_together(project):
         (subagent(model="haiku"), "haiku means m"),
         ({"claude": {"web_search": True}}, "claude.web_search is ignored"),
         (turn(ground_truth="5"), "no metric checks ground_truth"),
-        (turn(ground_truth="yes", evaluations=[NUMERIC]), "c, turn 1: ground_truth is not a number"),
+        (turn(ground_truth="yes", evaluations=[NUMERIC]), "c, turn 2: ground_truth is not a number"),
         (
             turn(ground_truth="0.5", evaluations=[{**NUMERIC, "absolute_tolerance": 0.5}]),
             "the reply 0 passes",
@@ -140,7 +140,7 @@ def test_faults_come_together(project):
         (turn(ground_truth="?", evaluations=[LOOSE]), "an empty reply passes"),
         (turn(ground_truth="15", evaluations=[LOOSE]), "-1.5 equals 15"),
         (turn(expected_tools=[]), "an empty expected_tools checks nothing"),
-        (turn(evaluations=[NUMERIC]), "c, turn 1: there is no ground_truth, so 'numeric' does not run"),
+        (turn(evaluations=[NUMERIC]), "c, turn 2: there is no ground_truth, so 'numeric' does not run"),
         ({"test_cases": [{"input": "a", "evaluations": [NUMERIC]}]}, "there is no ground_truth"),
     ],
 )
@@ -154,7 +154,7 @@ def test_a_grader_that_displaces_its_namesake_is_a_warning(project):
         project.file(f"{module}.py", "def grade(context): return True")
     tone, facts = ({"type": "code", "grader": f"{module}:grade"} for module in ("tone", "facts"))
     (warning,) = project.load(evaluations={"metrics": [tone]}, **turn(evaluations=[facts])).warnings
-    assert "turn 1: facts:grade replaces tone:grade" in warning
+    assert "turn 2: facts:grade replaces tone:grade" in warning
     for own in ({**facts, "name": "facts"}, {**tone, "threshold": 1}):
         assert not project.load(evaluations={"metrics": [tone]}, **turn(evaluations=[own])).warnings
 

@@ -21,9 +21,7 @@ def to_junit(report: SuiteReport) -> str:
             suite, "testcase", classname=name, name=case.title(index), time=case.execution_time_ms / 1000
         )
         if not case.passed:
-            reasons = [
-                f"turn {turn.turn_index}: {reason}" for turn in case.all_turns for reason in turn.reasons
-            ]
+            reasons = [f"turn {turn.number}: {reason}" for turn in case.all_turns for reason in turn.reasons]
             element(node, "failure", "\n".join(reasons), message="".join(reasons[:1])[:500])
     if stopped:
         node = element(suite, "testcase", classname=name, name="the remaining cases", time=0)

@@ -48,7 +48,7 @@ def _report(report: SuiteReport) -> Iterator[str]:
 
 def _turn(turn: TurnResult) -> Iterator[str]:
     mark = " (skipped)" if turn.skipped else " (nothing checked)" if turn.unchecked else ""
-    yield f"### Turn {turn.turn_index}: {_verdict(turn.passed)}{mark}"
+    yield f"### Turn {turn.number}: {_verdict(turn.passed)}{mark}"
     for label, text in (
         ("Input", turn.input),
         ("Response", turn.response),
