@@ -27,7 +27,9 @@ SPEND = "spend.log"
 LOCK = ".lock"
 # What `runner validate` found, beside its trials.
 VALIDATION = "validation.json"
-JOB_FILES = {"config.json", "result.json", "lock.json", "job.log", TRIES, SPEND, VALIDATION}
+# What `runner report --html` writes, into whichever folder it is run from.
+REPORT = "report.html"
+JOB_FILES = {"config.json", "result.json", "lock.json", "job.log", TRIES, SPEND, VALIDATION, REPORT}
 TRIAL_NAME = re.compile(r".*__[A-Za-z0-9]{7}")
 # Our own, since a training loop may seed the shared one.
 _RANDOM = random.Random()
@@ -138,8 +140,7 @@ def _refuse_newer(fields: object, path: Path) -> None:
 
 
 def set_aside(trial: Path) -> Path:
-    """Move a trial among the earlier tries, and return its new place."""
-    """Move a trial's folder to `tries/`, where it no longer counts."""
+    """Move a trial's folder to `tries/`, where it no longer counts, and return its new place."""
     tries = trial.parent / TRIES
     tries.mkdir(exist_ok=True)
     target = tries / trial.name

@@ -64,7 +64,7 @@ def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
                 Slot(shown[task], seed, attempt, names[agent])
                 for task, seed, attempt, agent in job.plan.slots()
             ]
-    trials = _once_each(trials, warnings)
+    trials = _paid_once(jobs, _once_each(trials, warnings), warnings)
     finished = set(map(slot_of, trials))
     return Merged(
         jobs=[job.dir for job in jobs],
@@ -199,6 +199,40 @@ def _once_each(trials: list[TrialResult], warnings: list[str]) -> list[TrialResu
             f"To see what changed: runner compare {pair}"
         )
     return list(kept.values())
+
+
+def _paid_once(jobs: list[Job], trials: list[TrialResult], warnings: list[str]) -> list[TrialResult]:
+    """A regrade carries a copy of the agent's usage. Where the run is here twice, only the first keeps it."""
+    if len(jobs) == 1 or not any(job.plan and job.plan.regrade_of for job in jobs):
+        return trials
+    counted = {trial.dir for trial in trials}
+    paid: dict[tuple[Path, Slot], Path | None] = {}
+    copies = set()
+    for job in sorted(jobs, key=lambda job: (bool(job.plan and job.plan.regrade_of), job.dir)):
+        source = _source(job, jobs)
+        for trial in job.trials:
+            costs = trial.dir in counted and trial.usage
+            if costs and paid.setdefault((source, slot_of(trial)), trial.dir) != trial.dir:
+                copies.add(trial.dir)
+    if copies:
+        warnings.append(f"The agent's tokens and cost in {count(len(copies), 'regraded trial')} count once.")
+
+    def unpaid(trial: TrialResult) -> TrialResult:
+        steps = [step.model_copy(update={"usage": None}) for step in trial.steps]
+        return trial.model_copy(update={"steps": steps})
+
+    return [unpaid(trial) if trial.dir in copies else trial for trial in trials]
+
+
+def _source(job: Job, jobs: list[Job]) -> Path:
+    """The job in which the agent ran. One that has been moved since is known by its name."""
+    if not (job.plan and job.plan.regrade_of):
+        return job.dir
+    path, others = Path(job.plan.regrade_of), [other for other in jobs if other is not job]
+    found = [one for one in others if one.dir == path]
+    if not (found or path.exists()):
+        found = [one for one in others if one.name == path.name]
+    return _source(found[0], others) if found else path
 
 
 def _replacements(trial: TrialResult) -> str:
