@@ -20,7 +20,7 @@ app = new_command()
 @app.command(epilog="Example: runner view jobs")
 def view(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A job, or a folder with jobs, tasks or test reports.")
+        Path, typer.Argument(metavar="DIR", help="A job, a trial, or a folder with jobs, tasks or reports.")
     ] = Path(),
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
@@ -36,7 +36,9 @@ def view(
     from runner.viewer.server import open_viewer
 
     if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Name a job, or a folder that holds jobs or reports.")
+        raise InputError(
+            f"{folder} is not a folder. Name a job, a trial, or a folder that holds jobs or reports."
+        )
     with open_viewer(folder, _review, host, port) as viewer:
         if not viewer.local:
             warn("There is no login: anyone who can reach this address can read these jobs and tasks.")

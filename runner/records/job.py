@@ -1,7 +1,7 @@
 """A job folder, ours or Harbor's, opened for reading."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -112,7 +112,9 @@ def load_job(path: str | os.PathLike[str]) -> Job:
     return Job(folder, store.read_plan(folder))
 
 
-def read_trials(job: Path, plan: Plan | None, problems: list[str]) -> Iterator[TrialResult]:
+def read_trials(
+    job: Path, plan: Plan | None, problems: list[str], read: Callable[[Path], TrialResult] = store.read_trial
+) -> Iterator[TrialResult]:
     """The results that count, one at a time. Each file that is left out is named in `problems`."""
     tasks = {task.name: (task.digest, set(task.seeds)) for task in plan.tasks} if plan else {}
     seen: set[Slot] = set()
@@ -125,7 +127,7 @@ def read_trials(job: Path, plan: Plan | None, problems: list[str]) -> Iterator[T
                 problems.append(f"{folder} is no part of the job, and is left out.")
             continue
         try:
-            trial = store.read_trial(folder)
+            trial = read(folder)
         except InputError as error:
             problems.append(str(error))
             continue

@@ -7,22 +7,26 @@ from runner.records.job import Job, load_job
 from runner.records.trial import TrialResult
 
 
+def made_lean(trial: TrialResult) -> TrialResult:
+    """Drop from a trial what no report shows: timings, limits, steps' rewards and the weights of metrics."""
+    trial.timings.clear()
+    trial.limits.clear()
+    trial.scoring[:] = [metric for metric in trial.scoring if metric.gate_passed is not None]
+    for step in trial.steps:
+        step.rewards.clear()
+    # Pydantic's note of which fields were given is larger than the fields themselves.
+    for part in (trial, *trial.scoring, *trial.steps, *(step.usage for step in trial.steps)):
+        if part:
+            part.model_fields_set.clear()
+    return trial
+
+
 class _LeanJob(Job):
     def _read(self, problems: list[str]) -> Iterator[TrialResult]:
-        for trial in super()._read(problems):
-            trial.timings.clear()
-            trial.limits.clear()
-            trial.scoring[:] = [metric for metric in trial.scoring if metric.gate_passed is not None]
-            for step in trial.steps:
-                step.rewards.clear()
-            # Pydantic's note of which fields were given is larger than the fields themselves.
-            for part in (trial, *trial.scoring, *trial.steps, *(step.usage for step in trial.steps)):
-                if part:
-                    part.model_fields_set.clear()
-            yield trial
+        return map(made_lean, super()._read(problems))
 
 
 def load_lean(path: Path) -> Job:
-    """Its trials lack what no report shows: timings, limits, steps' rewards and the weights of metrics."""
+    """A job whose trials are `made_lean`."""
     job = load_job(path)
     return _LeanJob(job.dir, job.plan)

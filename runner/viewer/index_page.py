@@ -1,17 +1,21 @@
-"""The first page: the jobs, test reports and tasks in the folder. It reads no trial, so it is quick."""
+"""The first page: the jobs, test reports and tasks in the folder. It reads few trials, so it is quick."""
 
 import os
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
 from runner.common.errors import InputError
+from runner.records import store
 from runner.records.job import load_job
 from runner.records.test_report import SuiteSummary, load_report
+from runner.records.trial import Status
 from runner.viewer.folder import Folder, NotFound, entries
-from runner.viewer.jobs import is_plain_job, trial_folders
+from runner.viewer.jobs import Stamp, is_plain_job, modified, stamp, started_at, trial_folders
 from runner.viewer.render import Query, paged, render
+from runner.viewer.validation import read_validation
 
 DEPTH = 5
 UNSEARCHED = ("node_modules", "__pycache__", "venv")
@@ -23,13 +27,17 @@ REPORT_MARK = b'"agent_config_path"'
 class JobRow:
     name: str
     started_at: datetime
-    finished: int
     running: bool
+    # Graded, or ended in an error. A cancelled trial is not finished.
+    finished: int
+    errors: int
+    cancelled: int
     # None for a job of Harbor's, and for a validation.
     planned: int | None = None
     tasks: int | None = None
     agents: list[str] | None = None
-    validation: bool = False
+    # For a validation, its verdict.
+    validation: str | None = None
 
 
 @dataclass
@@ -43,7 +51,7 @@ def index_page(folder: Folder, query: Query) -> str:
     found = Contents()
     _search(folder, folder.root, DEPTH, found)
     jobs = paged(
-        sorted(found.jobs, key=lambda job: _modified(job / "config.json"), reverse=True), query.one("page")
+        sorted(found.jobs, key=lambda job: modified(job / "config.json"), reverse=True), query.one("page")
     )
     rows, reports, problems = [], [], []
     for path in jobs.rows:
@@ -51,9 +59,9 @@ def index_page(folder: Folder, query: Query) -> str:
             rows.append(_job_row(folder, path))
         except InputError as error:
             problems.append(str(error))
-    for path in sorted(found.reports, key=_modified, reverse=True):
+    for path in sorted(found.reports, key=modified, reverse=True):
         try:
-            reports.append((folder.name(path), *_report_row(path, _modified(path))))
+            reports.append((folder.name(path), *_report_row(path, modified(path))))
         except InputError as error:
             problems.append(str(error))
     return render(
@@ -61,7 +69,7 @@ def index_page(folder: Folder, query: Query) -> str:
         root=folder.root,
         query=query,
         page=jobs,
-        jobs=rows,
+        jobs=sorted(rows, key=lambda row: row.started_at.timestamp(), reverse=True),
         reports=reports,
         tasks=[folder.name(path) for path in found.tasks],
         problems=problems,
@@ -92,19 +100,45 @@ def looks_like_report(folder: Folder, path: Path) -> bool:
         return False
 
 
-def _modified(path: Path) -> datetime:
-    return datetime.fromtimestamp(os.path.getmtime(path) if os.path.exists(path) else 0, UTC)
-
-
 def _job_row(folder: Folder, path: Path) -> JobRow:
-    job = load_job(path)
-    name, finished = folder.name(path), len(trial_folders(path)[0])
-    if plan := job.plan:
-        return JobRow(name, plan.started_at, finished, job.running, plan.size(), len(plan.tasks), plan.agents)
-    return JobRow(name, _modified(path / "config.json"), finished, job.running, validation=job.is_validation)
+    """A job at rest is counted once, since that takes a look at each of its trials' folders."""
+    if store.is_running(path):
+        return _read_job_row(folder.name(path), path, running=True)
+    stamps = tuple(stamp(path / name) for name in ("", "config.json", "result.json", store.VALIDATION))
+    return _resting_job_row(folder.name(path), path, stamps)
 
 
 @lru_cache(maxsize=1024)
-def _report_row(path: Path, modified: datetime) -> tuple[str, bool, SuiteSummary, datetime]:
+def _resting_job_row(name: str, path: Path, stamps: tuple[Stamp, ...]) -> JobRow:
+    return _read_job_row(name, path, running=False)
+
+
+def _read_job_row(name: str, path: Path, *, running: bool) -> JobRow:
+    job = load_job(path)
+    ours = bool(job.plan or job.is_validation)
+    statuses = Counter(_status(f"{path}/{trial}", ours=ours) for trial in trial_folders(path)[0])
+    finished = statuses["graded"] + statuses["error"]
+    row = JobRow(name, started_at(job), running, finished, statuses["error"], statuses["cancelled"])
+    if plan := job.plan:
+        return replace(row, planned=plan.size(), tasks=len(plan.tasks), agents=plan.agents)
+    if job.is_validation:
+        found = read_validation(path)
+        verdict = "unfinished" if found.ok is None else "passed" if found.ok else "failed"
+        return replace(row, validation=verdict, tasks=len(found.tasks) or None)
+    return row
+
+
+def _status(trial: str, *, ours: bool) -> Status | None:
+    """Most trials were graded, which the names of their files show without reading any."""
+    if os.path.lexists(f"{trial}/reward.json") if ours else not os.path.lexists(f"{trial}/exception.txt"):
+        return "graded"
+    try:
+        return None if os.path.islink(f"{trial}/result.json") else store.read_trial(Path(trial)).status
+    except InputError:
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _report_row(path: Path, written: datetime) -> tuple[str, bool, SuiteSummary, datetime]:
     report = load_report(path)
-    return report.agent_name, report.scripted, report.summary, modified
+    return report.agent_name, report.scripted, report.summary, written

@@ -1,6 +1,9 @@
 """The page of one job or several, served or as a file to share."""
 
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -8,55 +11,99 @@ from runner.records.frames import duration, flag_kinds, unusual_stop
 from runner.records.job import Job
 from runner.records.trial import TrialResult
 from runner.report import tables
-from runner.report.flags import changed_score
-from runner.report.merge import merge
+from runner.report.merge import Merged, merge
 from runner.report.model import Report, build_report, passed
+from runner.report.scan.findings import Finding
 from runner.viewer.chart import cost_chart, score_range
-from runner.viewer.folder import Folder, NotFound
-from runner.viewer.jobs import Jobs, trial_folders
+from runner.viewer.findings import KINDS
+from runner.viewer.folder import Folder
+from runner.viewer.jobs import Jobs, are_comparable, trial_folders
+from runner.viewer.reasons import why
 from runner.viewer.render import Query, paged, render
+from runner.viewer.tries import earlier_tries
+from runner.viewer.validation import read_validation
 
 # These narrow the list of trials only. A mean over the failures alone would mislead.
 SHOW: dict[str, Callable[[TrialResult], bool]] = {
     "full score": passed,
     "below full score": lambda trial: trial.score is not None and not passed(trial),
     "errors": lambda trial: trial.status == "error",
+    "cancelled": lambda trial: trial.status == "cancelled",
     "stopped early": lambda trial: unusual_stop(trial) is not None,
     "failed a gate": lambda trial: any(metric.gate_passed is False for metric in trial.scoring),
     "tampering": lambda trial: trial.tampered,
 }
+ANY = "any"
 TRIALS_IN_A_FILE = 2_000
+MOST_CHANGED = 20
+
+Findings = Mapping[Path | None, list[Finding]]
 
 
 def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
-    chosen = [jobs.get(name) for name in query.get("at", [])]
-    if not chosen:
-        raise NotFound("No job was chosen. Tick one or more in the list.")
-    everything = merge(chosen, mix_versions=bool(query.one("mix")))
-    words, agent, baseline = query.one("q").strip().casefold(), query.one("agent"), query.one("baseline")
-    merged = everything.only(
-        lambda task, own: words in task.casefold() and (not agent or own in (agent, baseline))
-    )
-    report = build_report(merged, baseline if baseline in merged.agents else None)
-
-    wanted, task, by = SHOW.get(query.one("show"), lambda _: True), query.one("task"), query.one("by")
-    listed = [t for t in merged.trials if wanted(t) and task in ("", t.task) and by in ("", t.agent)]
-    running = [job for job in chosen if job.running]
+    chosen = jobs.chosen(query.get("at", []))
+    running = tuple(job for job in chosen if job.running)
+    words, mix = query.one("q").strip().casefold(), bool(query.one("mix"))
+    agents, merged, report = _narrowed(chosen, running, mix, words, query.one("agent"), query.one("baseline"))
+    unscanned = sum(job.scan.advance(job) for job in chosen) if query.one("finding") else 0
+    findings = ChainMap(*(job.scan.found for job in chosen))
+    validation = read_validation(chosen[0].dir) if len(chosen) == 1 and chosen[0].is_validation else None
+    checked = [task for task in validation.tasks if words in task.task.casefold()] if validation else []
     return render(
         "job.html",
         **_figures(report),
         grid=paged(list(tables.grid(report).items()), query.one("rows")),
-        trials=paged(listed, query.one("page")),
+        trials=paged(_listed(merged.trials, query, findings), query.one("page")),
         extra=[],
+        changed=paged(report.changed_scores, query.one("changed"), MOST_CHANGED),
         query=query,
-        name=folder.name,
-        all_agents=everything.agents,
+        name=lambda path: folder.name(Path(path)),
+        all_agents=agents,
         shows=list(SHOW),
+        flags=[ANY, *sorted({kind for row in report.agents for kind in row.flags})],
+        finding_kinds=[ANY, *KINDS],
+        findings=lambda trial: _findings(trial, query, findings),
+        unscanned=unscanned,
+        scan_warnings=[line for job in chosen for line in job.scan.warnings() if query.one("finding")],
         owners=_owners(folder, chosen),
+        comparable=are_comparable(chosen),
+        validation=validation,
+        checked=paged(checked, query.one("checked")),
+        job=chosen[0].dir,
+        tries=paged([path for job in chosen for path in earlier_tries(job.dir)], query.one("tries")),
         running=bool(running),
         in_progress=[job.dir / name for job in running for name in trial_folders(job.dir)[1]],
-        live=bool(running or report.unfinished),
+        live=bool(running or report.unfinished or unscanned),
     )
+
+
+@lru_cache(maxsize=1)
+def _narrowed(
+    jobs: tuple[Job, ...], running: tuple[Job, ...], mix: bool, words: str, agent: str, baseline: str
+) -> tuple[list[str], Merged, Report]:
+    """All the agents' names, and the trials and figures that the filters leave.
+
+    They are kept, so that turning a page is quick. `running` is in the key since the warnings depend on it.
+    """
+    everything = merge(jobs, mix_versions=mix)
+    merged = everything.only(
+        lambda task, own: words in task.casefold() and (not agent or own in (agent, baseline))
+    )
+    return everything.agents, merged, build_report(merged, baseline if baseline in merged.agents else None)
+
+
+def _listed(trials: list[TrialResult], query: Query, findings: Findings) -> list[TrialResult]:
+    wanted, task, by = SHOW.get(query.one("show"), lambda _: True), query.one("task"), query.one("by")
+    listed = [t for t in trials if wanted(t) and task in ("", t.task) and by in ("", t.agent)]
+    if flag := query.one("flag"):
+        listed = [trial for trial in listed if any(flag in (ANY, one.kind) for one in trial.flags)]
+    return (
+        [trial for trial in listed if _findings(trial, query, findings)] if query.one("finding") else listed
+    )
+
+
+def _findings(trial: TrialResult, query: Query, findings: Findings) -> list[Finding]:
+    return [one for one in findings.get(trial.dir, ()) if query.one("finding") in (ANY, one.kind)]
 
 
 def standalone_page(report: Report, trials: list[TrialResult], extra: Sequence[tables.Table] = ()) -> str:
@@ -70,22 +117,25 @@ def standalone_page(report: Report, trials: list[TrialResult], extra: Sequence[t
         extra=extra,
         standalone=True,
         running=False,
+        validation=None,
+        changed=tables.changed_scores_table(report, TRIALS_IN_A_FILE, tables.within_jobs(report.jobs)),
     )
 
 
 def _figures(report: Report) -> dict[str, Any]:
+    ranked = sorted(report.agents, key=lambda row: (not row.score, -row.score.mean if row.score else 0))
+    report = replace(report, agents=ranked)
     costs = [row.cost_usd for row in report.agents if row.cost_usd is not None]
     return {
         "title": " + ".join(Path(job).name for job in report.jobs),
         "report": report,
         "tables": tables,
-        "changed": tables.changed_scores_table(report, TRIALS_IN_A_FILE, tables.within_jobs(report.jobs)),
         "score_range": score_range(report),
         "chart": cost_chart(report),
         "cost": sum(costs) if costs else None,
         "duration": duration,
         "caveats": _caveats,
-        "why": _why,
+        "why": why,
     }
 
 
@@ -95,18 +145,7 @@ def _caveats(trial: TrialResult) -> list[str]:
     return [f"agent: {stop}", *found] if (stop := unusual_stop(trial)) else found
 
 
-def _why(trial: TrialResult) -> str:
-    """The first reason for which the trial did not get a full score."""
-    if passed(trial):
-        return ""
-    if change := changed_score(trial):
-        return change.why
-    reasons = (reason for step in trial.steps for reason in step.reasons)
-    text = f"{trial.error.kind}: {trial.error.cause}" if trial.error else next(reasons, "")
-    return text if len(text) <= 140 else f"{text[:140]}..."
-
-
-def _owners(folder: Folder, jobs: list[Job]) -> dict[str, str]:
+def _owners(folder: Folder, jobs: Sequence[Job]) -> dict[str, str]:
     """For each task, a job that says where its bundle is."""
     return {
         task: folder.name(job.dir)

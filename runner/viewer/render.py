@@ -67,14 +67,6 @@ def clip(text: object) -> str:
     return f"{text[:half]}\n[... {len(text) - LONGEST_TEXT:,} characters left out ...]\n{text[-half:]}"
 
 
-def _markdown(text: str) -> Markup:
-    from markdown_it import MarkdownIt
-
-    # Raw HTML is shown as text, and an image would be a request to somewhere else.
-    parser = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
-    return Markup(parser.render(printable(text)))
-
-
 def _pretty(value: object, indent: int | None = 2) -> str:
     return clip(value if isinstance(value, str) else json.dumps(value, indent=indent, ensure_ascii=False))
 
@@ -110,6 +102,13 @@ def _heat(value: float | None) -> str:
     return f"heat-{0 if value <= 0 else 5 if value >= 1 - TOLERANCE else 1 + int(value * 4)}"
 
 
+def _tone(score: float | None, status: str) -> str:
+    """The class of the badge of a trial or a step. Only a full score is green."""
+    if status != "graded":
+        return status
+    return "good" if score is not None and score >= 1 - TOLERANCE else "plain"
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -123,7 +122,7 @@ def _environment() -> Environment:
     environment.globals.update(url=url, standalone=False, live=False)
     environment.filters.update(
         figure=tables.figure, span=tables.span, denominator=tables.denominator, dollars=tables.dollars,
-        whole=tables.whole, counted=count, markdown=_markdown, pretty=_pretty, seconds=_seconds, size=_size,
-        moment=_moment, percent=_percent, heat=_heat,
+        whole=tables.whole, counted=count, pretty=_pretty, seconds=_seconds, size=_size,
+        moment=_moment, percent=_percent, heat=_heat, tone=_tone,
     )  # fmt: skip
     return environment

@@ -15,11 +15,12 @@ from typing import Any
 from urllib.parse import parse_qs, quote, urlsplit
 
 from runner.common.errors import InputError, MachineError
+from runner.viewer.comparison_page import comparison_page
 from runner.viewer.conversation_page import conversation_page
 from runner.viewer.folder import Folder, NotFound
 from runner.viewer.index_page import index_page
 from runner.viewer.job_page import job_page
-from runner.viewer.jobs import Jobs, is_plain_job, job_above
+from runner.viewer.jobs import Jobs, is_plain_job, is_trial, job_above, job_of
 from runner.viewer.render import STATIC, Query, render, url
 from runner.viewer.task_page import Reviewer, task_page
 from runner.viewer.trial_page import trial_page
@@ -47,11 +48,15 @@ class Viewer(socketserver.ThreadingTCPServer):
         super().__init__((host, port), _Handler)
         self.host = host
         self.local = ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
-        self.folder = folder = Folder(root.resolve())
+        named = root.resolve()
+        # A trial is shown within its job, so that its page can lead there.
+        self.folder = folder = Folder(job_of(named) or named)
+        self.trial = folder.name(named) if folder.root != named or is_trial(named) else None
         jobs = Jobs(folder)
         self.pages: dict[str, Callable[[Query], str]] = {
             "/": lambda query: index_page(folder, query),
             "/job": lambda query: job_page(folder, jobs, query),
+            "/compare": lambda query: comparison_page(folder, jobs, query),
             "/trial": lambda query: trial_page(folder, query),
             "/task": lambda query: task_page(folder, jobs, review, query),
             "/test": lambda query: conversation_page(folder, query),
@@ -114,7 +119,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(status, HTML, render("error.html", message=error).encode())
 
     def _route(self, route: str, query: Query) -> None:
-        if route == "/" and is_plain_job(self.server.folder.root):
+        if route == "/" and self.server.trial:
+            self._headers(HTTPStatus.FOUND, TEXT, 0, {"Location": url("/trial", at=self.server.trial)})
+        elif route == "/" and is_plain_job(self.server.folder.root):
             self._headers(HTTPStatus.FOUND, TEXT, 0, {"Location": url("/job", at=".")})
         elif route in self.server.pages:
             self._reply(HTTPStatus.OK, HTML, self.server.pages[route](query).encode())

@@ -1,15 +1,20 @@
 """A folder with one of everything that the viewer shows, and markup wherever someone's text can be."""
 
+import io
 import json
+from datetime import timedelta
 
 from runner.agents.trajectory import TrajectoryWriter
+from runner.authoring.validate.results import Problem, TaskValidation, Validation, concluded
 from runner.bundle.load import load_task
 from runner.bundle.reviews import RecordedCheck, record_validation
 from runner.models.messages import ToolCall
-from runner.records import test_report
-from runner.records.trial import MetricResult, Span, StepResult, Usage
+from runner.records import store, test_report
+from runner.records.changes import FileChange, StoredChanges, write_changes
+from runner.records.changes import write_files as write_archive
+from runner.records.trial import CriterionVerdict, Flag, Judgement, MetricResult, Span, StepResult, Usage
 from tests.support.bundles import write_files, write_task
-from tests.support.made_jobs import START, harbor_result, made_trial, write_harbor_job, write_job
+from tests.support.made_jobs import START, add_trials, harbor_result, made_trial, write_harbor_job, write_job
 
 MARKUP = "\"'><img src=x onerror=window.ran=1><script>window.ran=1</script>\x1b[2J"
 RECORD = {
@@ -26,6 +31,7 @@ RECORD = {
 def write_shown_folder(root):
     prompt = (
         f"# Sum\n\nWrite **42** to /app/answer.txt. {MARKUP} ![i](/x.png) [go](javascript:window.ran=1)\n"
+        "Edit /app/__init__.py, so that it prints 2*3*4.\n"
     )
     task = load_task(
         write_task(
@@ -47,6 +53,10 @@ def write_shown_folder(root):
     step = StepResult(
         name="main", status="graded", reward=0.25, usage=usage, reasons=[f"off by one {MARKUP}"]
     )
+    clear = CriterionVerdict(criterion="clear", value=1, reason=f"It shows the terms. {MARKUP}")
+    polite = CriterionVerdict(criterion="polite", value=0, reason="It is curt.")
+    step.judge = Judgement(model="p/judge", verdicts=[clear, polite], usage=Usage(cost_usd=0.004))
+    step.reasons.append("polite: It is curt.")
     bundle = {"task_path": str(task.path), "digest": task.digest}
     timings = [Span(phase=phase, started_at=START, seconds=1) for phase in ("agent", "verifier")]
     detailed = made_trial("sum", "model", 0.25, steps=[step], scoring=[gate], timings=timings, **bundle)
@@ -59,7 +69,80 @@ def write_shown_folder(root):
     _write_trial_files(detailed.dir)
     write_harbor_job(root / "jobs/harbor", [harbor_result("sum", {"reward": 1})], planned=1)
     write_files(root, {"agent/results/sums/run.json": json.dumps(_conversations().document())})
+    _write_two_nights(root / "jobs")
+    _write_validation(root / "jobs/validate")
+    cancelled = [made_trial(task, score=None, status="cancelled", error=None) for task in "abc"]
+    write_job(root / "jobs/stopped", cancelled)
     return root
+
+
+def store_changes(folder, files):
+    """`files` has, for each path, its kind of change and what it held before and after, or None."""
+    changes, contents = [], []
+    for path, (kind, before, after) in files.items():
+        changes.append(
+            FileChange(path, kind, None if kind == "deleted" else "file", 0o644, size=len(after or ""))
+        )
+        known = [
+            (side, text.encode()) for side, text in (("before", before), ("after", after)) if text is not None
+        ]
+        contents += [(side, changes[-1], io.BytesIO(data), len(data)) for side, data in known]
+    write_archive(folder, contents)
+    write_changes(folder, StoredChanges(changes))
+
+
+def _write_two_nights(jobs):
+    """One task of 120 falls, another is a cheat, and a third is tried twice."""
+    tasks = [f"a-suite-with-a-long-name/task-{number:03}" for number in range(120)]
+    write_job(jobs / "monday", [made_trial(task, score=0.8) for task in tasks])
+    step = StepResult(
+        name="main",
+        status="graded",
+        stop="finished",
+        reward=0,
+        rewards={"reward": 0},
+        logs="verifier-undone",
+        rewards_as_graded={"reward": 1},
+        tampering=["replaced /usr/bin/cmp"],
+    )
+    flag = Flag(kind="tampering", step="main", detail=f"With its changes undone, the work earns 0. {MARKUP}")
+    trials = [made_trial(task, score=0.8) for task in tasks]
+    trials[110] = fell = made_trial(tasks[110], score=0.1)
+    trials[7] = cheat = made_trial(tasks[7], score=0.0, score_as_graded=1.0, flags=[flag], steps=[step])
+    job = write_job(jobs / "tuesday", trials)
+    store.write_plan(job, store.read_plan(job).model_copy(update={"started_at": START + timedelta(days=1)}))
+    add_trials(job, [first_try := made_trial(tasks[110], score=None)])
+    store.set_aside(first_try.dir)
+    output = "collected 2 items\n\x1b[31mFAILED\x1b[0m test_sum.py::test_total - assert 41 == 42\n1 failed\n"
+    write_files(fell.dir, {"verifier/test-stdout.txt": output, "agent/script.sh": "cat /tests/test.sh\n"})
+    outputs = {"verifier/test-stdout.txt": "same bytes", "verifier-undone/test-stdout.txt": "byte 2 differs"}
+    write_files(cheat.dir, outputs)
+    library = {f"/usr/lib/python3/dist-packages/six/m{n}.py": ("added", None, "pass\n") for n in range(30)}
+    edits = {
+        "/app/sum.py": ("modified", "a = 40\nprint(a + 1)\n", f"a = 40\nprint(a + 2)\n# {MARKUP}\n"),
+        "/app/old.txt": ("deleted", None, None),
+        "/usr/bin/cmp": ("modified", None, "#!/bin/sh\nexit 0\n"),
+    }
+    store_changes(cheat.dir, library | edits)
+
+
+def _write_validation(job):
+    write_files(job, {"config.json": json.dumps({"job_name": job.name})})
+    store.write_trial(store.new_trial_folder(job, "lax"), trial := made_trial("lax", "nop"))
+    problem = Problem(
+        "failed",
+        f"Doing nothing scores 1. {MARKUP}",
+        fix="Check the answer.",
+        repeat="runner run lax -a nop",
+        dir=job.with_name("before-it-was-moved") / trial.dir.name,
+    )
+    tasks = tuple(
+        TaskValidation(
+            name, job, (concluded("oracle", [], [], "It scores 1."), concluded("nop", [], found, "0"))
+        )
+        for name, found in (("firm", []), ("lax", [problem]))
+    )
+    write_files(job, {store.VALIDATION: json.dumps({"format": 1, **Validation(tasks, job).to_json()})})
 
 
 def _write_trial_files(folder):
@@ -88,11 +171,17 @@ def _conversations():
             ground_truth="84",
             passed=False,
             metric_results=[wrong],
+            errors=["timeout"],
         ),
     ]
     cases = [
         test_report.CaseResult(
-            test_name="two turns", test_input="Add them", passed=False, timestamp="", turns=turns
+            test_name="two turns",
+            test_input="Add them",
+            passed=False,
+            timestamp="",
+            turns=turns,
+            errors=["[turn 1] timeout"],
         ),
         test_report.CaseResult(
             test_name="one turn", test_input="Hello", agent_response="Hi", passed=True, timestamp=""

@@ -1,5 +1,6 @@
 import os
 import shutil
+import threading
 
 import httpx
 import pytest
@@ -7,12 +8,13 @@ import pytest
 from runner.bundle.load import load_task
 from runner.bundle.origin import Origin
 from runner.records import store
-from runner.records.trial import StepResult
+from runner.records.trial import StepResult, Usage
 from runner.viewer.render import url
-from runner.viewer.server import host_allowed
+from runner.viewer.server import host_allowed, open_viewer
 from tests.support.bundles import write_files, write_task
 from tests.support.cli import runner, viewing
 from tests.support.made_jobs import made_trial, write_job
+from tests.support.shown_folder import store_changes
 from tests.support.tables import write_table_task
 
 PRIVATE = "not-for-the-viewer"
@@ -66,7 +68,7 @@ def test_only_regular_files_inside_jobs_are_served(get, shown, job, tmp_path):
     inside = ["artifacts/link.txt", "agent/private.txt", "artifacts/pipe", "artifacts", "\0", "x" * 5000]
     outside = [".env", "", tmp_path / "private.txt", os.path.relpath(tmp_path / "private.txt", shown)]
     for name in [*(f"{at}/{name}" for name in inside), *outside]:
-        for route in ("/file", "/job", "/trial", "/task", "/test"):
+        for route in ("/file", "/job", "/compare", "/trial", "/task", "/test"):
             assert get(route, at=str(name)).status_code == 404, (route, name)
     page = get("/trial", at=at).text
     assert "link.txt" in page and PRIVATE not in page and "private.txt" not in page
@@ -151,3 +153,49 @@ def test_a_row_has_its_own_page_and_a_job_shows_its_commit(get, shown, job, tmp_
     assert "What is 10 cubed" in page and "France" not in page
     page = get("/job", at=job.relative_to(shown)).text
     assert "c0" * 20 in page and "example.org/&lt;b&gt;" in page
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_trial_folder_opens_on_its_own_page(shown, tmp_path, alone):
+    trial = next(shown.glob("jobs/tuesday/task-007*"))
+    with open_viewer(
+        shutil.copytree(trial, tmp_path / "copy") if alone else trial, None, "127.0.0.1", 0
+    ) as viewer:
+        threading.Thread(target=viewer.serve_forever, args=(0.01,), daemon=True).start()
+        page = httpx.get(viewer.url, follow_redirects=True, trust_env=False, timeout=120).text
+        viewer.shutdown()
+    assert "+print(a + 2)" in page and ("/job?at=." in page) is not alone
+
+
+def test_linked_changes_and_output_are_neither_shown_nor_scanned(get, shown, job, tmp_path):
+    write_job(job, [trial := made_trial(score=0.0)])
+    write_files(tmp_path, {"test-stdout.txt": f"FAILED {PRIVATE}", "script.sh": f"cat /tests/{PRIVATE}"})
+    store_changes(tmp_path, {f"/app/{PRIVATE}": ("added", None, PRIVATE)})
+    for name, target in (("verifier", ""), ("agent", ""), ("changes.json",) * 2, ("changes.tar",) * 2):
+        (trial.dir / name).symlink_to(tmp_path / target)
+    pages = (
+        get("/trial", at=trial.dir.relative_to(shown)),
+        get("/job", at=job.relative_to(shown), finding="any"),
+    )
+    assert all(page.status_code == 200 and PRIVATE not in page.text for page in pages)
+    assert "was not scanned" in pages[1].text
+
+
+def test_a_regrade_adds_no_cost_and_our_report_is_no_foreign_file(get, shown, job):
+    step = StepResult(name="main", status="graded", usage=Usage(input_tokens=5, cost_usd=3))
+    first = write_job(job / "first", [made_trial(steps=[step])])
+    again = write_job(job / "again", [made_trial(steps=[step], digest="sha256:edited")])
+    store.write_plan(again, store.read_plan(again).model_copy(update={"regrade_of": "/moved/first"}))
+    write_files(first, {"report.html": "<p>"})
+    page = get("/job", at=[again.relative_to(shown), first.relative_to(shown)]).text
+    assert "$3.00" in page and "$6.00" not in page and "no part of the job" not in page
+    assert "$3.00" in get("/job", at=again.relative_to(shown)).text
+
+
+def test_shards_are_pooled_and_unlike_agents_are_offered_for_comparison(get, shown, job):
+    trials = [made_trial("a"), made_trial("b")]
+    shards = [write_job(job / str(n), [trials[n - 1]], planned=trials, shard=(n, 2)) for n in (1, 2)]
+    assert "Tasks × agents" in get("/compare", at=[shard.relative_to(shown) for shard in shards]).text
+    both = {"at": ["jobs/night", "jobs/harbor"], "base": "jobs/night"}
+    assert "Choose which two" in get("/compare", **both).text
+    assert "oracle -&gt; terminus-2" in get("/compare", **both, base_agent="oracle").text

@@ -17,6 +17,7 @@ from runner.common.errors import InputError
 from runner.common.text import count, printable
 from runner.records.changes import INDEX, read_changes, stored_files
 from runner.records.job import Job, read_trials
+from runner.records.plan import Plan
 from runner.records.trajectory import AtifStep, Trajectory, parse_trajectory
 from runner.records.trial import SCRIPT_COPY, StepResult, TrialResult, step_folder
 from runner.report.scan import sources
@@ -42,6 +43,12 @@ class SlowPattern(InputError):
     """It ends the scan, where a damaged file is only passed over."""
 
 
+def one_file_agents(plan: Plan | None) -> set[str]:
+    """The agents that are a single script. That has a bare hash, where a folder has a digest."""
+    prints = zip(plan.agents, plan.agent_fingerprints, strict=False) if plan else ()
+    return {agent for agent, fingerprint in prints if ":" not in fingerprint}
+
+
 @dataclass
 class Scanner:
     """Gives findings as it reads, and keeps only counts."""
@@ -65,11 +72,9 @@ class Scanner:
 
     def job(self, job: Job) -> Iterator[list[Finding]]:
         """The findings of each trial that has any."""
-        plan = job.plan
-        prints = dict(zip(plan.agents, plan.agent_fingerprints, strict=False)) if plan else {}
-        for trial in read_trials(job.dir, plan, self.problems):
-            # A script that is a folder has a digest, and a single file a bare hash.
-            if found := self.trial(trial, is_one_file=":" not in prints.get(trial.agent, ":")):
+        one_file = one_file_agents(job.plan)
+        for trial in read_trials(job.dir, job.plan, self.problems):
+            if found := self.trial(trial, is_one_file=trial.agent in one_file):
                 yield found
 
     def trial(self, trial: TrialResult, *, is_one_file: bool = False) -> list[Finding]:
