@@ -164,7 +164,9 @@ def _fit_to_record(folder: Path, source: Path | None) -> dict[str, str]:
     verifiers = [config.verifier, *(step.verifier for step in config.steps)]
     if all(verifier.declared_mode != "shared" for verifier in verifiers):
         files |= {f"seed/{name}": _render(name, **code) for name in ("generate.sh", "generate.py")}
-    files |= {f"tests/{name}": _render(name, **code) for name in ("test.sh", "verify.py")}
+    judged = {one.step or steps[-1].name for one in record.criteria}
+    if record.metrics or any(step.name not in judged for step in steps):
+        files |= {f"tests/{name}": _render(name, **code) for name in ("test.sh", "verify.py")}
     files["solution/solve.sh"] = _render("solve.sh", trap=None, **code)
     files |= {f"traps/{trap.name}/solve.sh": _render("solve.sh", trap=trap, **code) for trap in record.traps}
     return files

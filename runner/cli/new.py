@@ -50,6 +50,7 @@ def new(
 ) -> None:
     """Write a new task that runs at once."""
     from runner.authoring.new import new_table_task, new_task
+    from runner.bundle.load import load_task
 
     columns = given(question=question, answer=answer, id=row_id, decimal=decimal)
     if table and (source or template != DEFAULT_TEMPLATE):
@@ -59,6 +60,7 @@ def new(
     files = new_table_task(folder, table, **columns) if table else new_task(folder, source, template=template)
     unfinished = template == DEFAULT_TEMPLATE and not table
     where = shlex.quote(str(folder))
+    judge = " --judge-model PROVIDER/MODEL" if load_task(folder).record.judge else ""
     lines = [
         f"Wrote {folder}:",
         *(f"  {file.relative_to(folder)}" for file in files),
@@ -66,8 +68,8 @@ def new(
         "Fill in each TODO(author). Then:"
         if unfinished
         else "It works as it is. Make it your own, and then:",
-        f"  runner run {where}       # runs the oracle",
-        f"  runner review {where}    # lists its faults, and what is left to write",
-        f"  runner validate {where}  # proves the task by running it",
+        f"  runner run {where}{judge}       # runs the oracle",
+        f"  runner review {where}{' ' * len(judge)}    # lists its faults, and what is left to write",
+        f"  runner validate {where}{judge}  # proves the task by running it",
     ]
     print(printable("\n".join(lines)))

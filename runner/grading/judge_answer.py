@@ -38,6 +38,8 @@ def read_answer(config: JudgeConfig, outputs: Collected, reply: Path) -> Answer:
         f"{title} is {'empty' if place.exists() else 'missing'}."
         for title, place in places.items()
         if not any(name == title or name.startswith(f"{title}/") for name in parts)
+        # An agent that wrote its files need not reply too, and a script does not.
+        and not (parts and title == REPLY_TITLE)
     ]
     return Answer(parts, lacks + [f"{title} is not text, and is left out." for title in sorted(binary)])
 

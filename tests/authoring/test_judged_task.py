@@ -82,3 +82,10 @@ def test_a_session_judges_and_a_report_gives_the_reason_and_the_cost(native, tas
         ("cause", "It lacks expired.")
     ]
     assert report["agents"][0]["input_tokens"] is None
+
+
+def test_a_record_with_only_a_judge_gets_no_tests(tmp_path):
+    record = tmp_path / "record.yaml"
+    record.write_text("judge: {reply: true, criteria: [{name: kind, weight: 1, question: 'Is it kind?'}]}")
+    assert "--judge-model" in command("new", tmp_path / "task", "--from", record, expect=0).stdout
+    assert not (tmp_path / "task/tests").exists()

@@ -306,6 +306,7 @@ def test_the_rows_of_a_table(driver):
 
 def test_the_judge_gets_the_drivers_key_and_its_outage_is_retried_on_the_stored_work(driver):
     new_task(driver.files / "task", template="judge")
+    (driver.files / "task/task.toml").write_text(OFFLINE)
     outage = [Fail(503, retry_after="3600")]
     with ModelServer(lambda asked: outage.pop() if outage else by_words(asked)) as server:
         driver.run("run", "task", "--judge-model", "openai/judge", env=server.env())

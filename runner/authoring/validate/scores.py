@@ -143,6 +143,10 @@ def _hidden_crash(trials: TaskTrials, trial: TrialResult) -> str | None:
     if any(CRASH.search(printed(trial, step.name, "trap.txt")) for step in ran):
         return "crashed, though it exited with 0"
     written = [there for step in ran for there in _written(trial, step)]
+    # A judge may have been given its answer as a reply.
+    written += [
+        True for step in trial.steps if step.judge and any(one.request for one in step.judge.verdicts)
+    ]
     return "wrote none of the outputs" if trials.separate and written and not any(written) else None
 
 
