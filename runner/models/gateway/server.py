@@ -63,7 +63,10 @@ class _OpenStep:
 
 
 class Gateway:
-    """Serves one trial. `subagent_names` reads from a request's headers which subagent sent it, if any."""
+    """Serves one trial. `subagent_names` reads from a request's headers which subagent sent it, if any.
+
+    `other_apis` are further formats that the provider takes, at the same base URL and with the same key.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,9 @@ class Gateway:
         connection: base.Connection,
         model: str,
         subagent_names: Callable[[Mapping[str, str]], Sequence[str]],
+        *other_apis: WireFormat,
     ) -> None:
+        self._by_path = {path: one for one in (api, *other_apis) for path in (one.path, *one.free_paths)}
         self._api, self._connection, self._subagent_names = api, connection, subagent_names
         # Claude Code's `[1m]` asks for a larger context window, and is no part of the model's name.
         self._model = model.removesuffix("[1m]")
@@ -127,15 +132,17 @@ class Gateway:
     def _serve(self, step: _OpenStep, client: Peer, request: h11.Request) -> None:
         headers = {name.decode(): value.decode("ascii", "ignore") for name, value in request.headers}
         path, _, query = request.target.decode("latin-1").partition("?")
-        if request.method != b"POST" or path not in (self._api.path, *self._api.free_paths):
+        # Clients differ on whether /v1 is part of a base URL.
+        path = "/v1" + path.removeprefix("/v1").removeprefix("/v1")
+        if request.method != b"POST" or (api := self._by_path.get(path)) is None:
             raise _RequestRefused(404, "only inference calls are forwarded")
-        token = headers.get(self._api.key_header, "").removeprefix("Bearer ")
+        token = headers.get(api.key_header, headers.get("authorization", "")).removeprefix("Bearer ")
         if not hmac.compare_digest(token, self.token):
             raise _RequestRefused(401, "this is not the trial's token")
         try:
-            body = {**json.loads(_read(client)), "model": self._model}
-            reason = self._api.why_refused(body, step.web)
-            instructions, new_inputs = self._api.instructions(body), self._api.new_inputs(body)
+            body = api.for_provider({**json.loads(_read(client)), "model": self._model})
+            reason = api.why_refused(body, step.web)
+            instructions, new_inputs = api.instructions(body), api.new_inputs(body)
             names = self._subagent_names(headers)
             # Written afresh, so that the provider reads what was checked and not, say, a key's second copy.
             content = json.dumps(body, allow_nan=False).encode()
@@ -147,7 +154,7 @@ class Gateway:
         call = UpstreamRequest(
             path, {"beta": "true"} if query == "beta=true" else {}, _for_provider(headers), content
         )
-        if path != self._api.path:
+        if path != api.path:
             _pass_on(step.upstream, client, call)
             return
         # Before the limits are tested, since the last tool results come with the request that is refused.
@@ -157,7 +164,7 @@ class Gateway:
         self._infer(step, client, call, names)
 
     def _infer(self, step: _OpenStep, client: Peer, call: UpstreamRequest, names: Sequence[str]) -> None:
-        ledger, reader, counted = step.ledger, self._api.reader(), False
+        ledger, reader, counted = step.ledger, self._by_path[call.path].reader(), False
         timer = CallTimer(ledger, f"{self._connection.host} went silent.")
         try:
             with closing(step.upstream.send(call, timer.failed)) as response:
@@ -220,7 +227,7 @@ class Gateway:
         suspect = isinstance(failure.error, KeyRefused) or failure.status == 500
         if not suspect or ledger.first_answered is None:
             return True
-        reader = self._api.reader()
+        reader = self._by_path[ledger.first_answered.path].reader()
         try:
             with closing(upstream.send_once(ledger.first_answered)) as response:
                 for _ in upstream.pieces(response, reader):

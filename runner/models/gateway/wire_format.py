@@ -52,6 +52,8 @@ class WireFormat:
     # What a request adds after the model's last reply.
     new_inputs: Callable[[Json], Sequence[ModelInput]]
     reader: Callable[[], ReplyReader]
+    # The request with whatever the gateway needs in order to count the reply.
+    for_provider: Callable[[Json], Json] = lambda body: body
 
 
 def text_of(content: Any) -> str:
