@@ -12,6 +12,8 @@ from runner.sandbox.protocol import BackendOptions, Compose, NeedsDocker, Resour
 # For each key, the keys that may lie under it. `*` stands for any name, and None for any content.
 _SERVICE = {
     **dict.fromkeys(("image", "command", "entrypoint", "environment", "working_dir", "user", "expose")),
+    # It changes nothing, since services are killed when the sandbox ends.
+    "stop_grace_period": None,
     "build": dict.fromkeys(("context", "dockerfile", "args", "target")),
     "depends_on": {"*": dict.fromkeys(("condition", "required", "restart"))},
     "healthcheck": dict.fromkeys(
