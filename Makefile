@@ -2,12 +2,15 @@ PYTHON ?= python3
 # What `make setup` installs besides the package. CI adds the optional extras and the browser tests' driver.
 INSTALL ?= -e . --group dev
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor
-# Harbor needs Python 3.12 or later, and gets an environment of its own.
+# These run in the environment that has Harbor and Inspect.
+INTEGRATIONS := tests/integrations/harbor tests/integrations/inspect
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal --ignore tests/harbor $(INTEGRATIONS:%=--ignore %)
+# Harbor needs Python 3.12 or later. It and Inspect hold some libraries back, so they get an environment and
+# a lock of their own.
 HARBOR_PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 "$$HOME"/.pyenv/versions/3.1[2-9]*/bin/python; do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$python" && break; done)
 
-.PHONY: setup setup-harbor demo test test-slow test-harbor test-vm test-real-model test-trl lint docs bench lock
+.PHONY: setup setup-harbor demo test test-slow test-integrations test-harbor test-vm test-real-model test-trl lint docs bench lock
 
 setup: .venv/.installed
 
@@ -30,11 +33,14 @@ test-slow: setup
 
 setup-harbor: .venv-harbor/.installed
 
-.venv-harbor/.installed: | .venv/.installed
+.venv-harbor/.installed: pyproject.toml requirements-integrations.lock | .venv/.installed
 	@test -n "$(HARBOR_PYTHON)" || { echo "Harbor needs Python 3.12 or later. Name one with: make HARBOR_PYTHON=python3.12" >&2; exit 1; }
 	"$(HARBOR_PYTHON)" -m venv --clear --without-pip .venv-harbor
-	$(BIN)/python -m pip --python .venv-harbor/bin/python install --quiet harbor==0.26.0
+	$(BIN)/uv pip install --quiet --python .venv-harbor/bin/python -r requirements-integrations.lock -e .
 	@touch $@
+
+test-integrations: setup-harbor
+	.venv-harbor/bin/pytest -n 3 --dist loadfile $(INTEGRATIONS) $(ARGS)
 
 test-harbor: setup setup-harbor
 	$(BIN)/pytest tests/harbor $(ARGS)
@@ -73,5 +79,7 @@ bench: setup
 	$(BIN)/python -m benchmarks $(TOPICS)
 
 lock:
-	uv pip compile --quiet pyproject.toml --all-extras --group dev --group browser \
-		--universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+	uv pip compile --quiet pyproject.toml --extra bedrock --extra claude --extra google --extra ray \
+		--group dev --group browser --universal --python-version 3.11 --no-header --no-annotate -o requirements.lock
+	uv pip compile --quiet pyproject.toml --extra harbor --extra inspect --group integrations \
+		--universal --python-version 3.12 --no-header --no-annotate -o requirements-integrations.lock

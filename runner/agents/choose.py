@@ -15,9 +15,15 @@ FACTORIES: dict[AgentKind, str] = {
     "file": "runner.agents.model:ModelAgent",
     "installed": "runner.agents.installed:installed_agent",
     "class": "runner.agents.custom:CustomAgent",
+    "harbor": "runner.integrations.harbor.agent:HarborAgent",
 }
 
 
 def make_agent(spec: AgentSpec) -> Agent:
-    agent: Agent = pkgutil.resolve_name(FACTORIES[spec.kind])(spec)
+    kind = spec.kind
+    if kind == "class" and spec.instance is None:
+        from runner.agents.custom import is_harbor_agent
+
+        kind = "harbor" if is_harbor_agent(spec.name) else kind
+    agent: Agent = pkgutil.resolve_name(FACTORIES[kind])(spec)
     return agent

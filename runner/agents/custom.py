@@ -22,6 +22,7 @@ from runner.agents.trajectory import TrajectoryWriter
 from runner.agents.workbench import MOST_OUTPUT, Workbench
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import AgentError, InputError
+from runner.common.extras import require_harbor
 from runner.common.logs import Log
 from runner.common.masking import secrets_in
 from runner.models.prices import CostMeter
@@ -158,6 +159,11 @@ def _ours(error: BaseException) -> BaseException | None:
     return error if isinstance(error, _OverBudget | AgentError) else None
 
 
+def is_harbor_agent(name: str) -> bool:
+    """Whether `module:Class` is a subclass of Harbor's `BaseAgent`. Harbor is not imported to find out."""
+    return any(base.__module__ == "harbor.agents.base" for base in getattr(_import(name), "__mro__", ()))
+
+
 def _import(name: str) -> Any:
     module, _, attribute = name.partition(":")
     if os.getcwd() not in sys.path:
@@ -165,6 +171,8 @@ def _import(name: str) -> Any:
     try:
         return getattr(importlib.import_module(module), attribute)
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "harbor":
+            require_harbor()
         raise InputError(
             f"-a {name} cannot be imported: {error!r}. Run from the module's folder, or put it on PYTHONPATH."
         ) from None

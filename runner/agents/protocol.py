@@ -14,7 +14,11 @@ from runner.sandbox.protocol import Backend, Command, ConnectionHandler, Exit, I
 
 if TYPE_CHECKING:
     from runner.bundle.task import Step, Task
+    from runner.environment.scope import Scope
     from runner.sandbox.archive import Member
+
+# Given the sandbox, and the variables that its commands need to reach the network.
+SetUp = Callable[[Sandbox, Mapping[str, str]], None]
 
 
 @dataclass
@@ -121,6 +125,9 @@ class Agent(ABC):
         """Values to mask in all that the trial saves."""
         return ()
 
+    def attach(self, scope: "Scope") -> None:  # noqa: B027
+        """Before `install`: start whatever must last as long as the trial, and end with `scope`."""
+
     def install(self, backend: Backend, image: Image, progress: Progress) -> Image:
         """The image that it runs in: the task's, with any cached layer of its own."""
         return image
@@ -128,6 +135,13 @@ class Agent(ABC):
     def ports(self) -> Mapping[int, ConnectionHandler]:
         """What it serves on the sandbox's loopback."""
         return {}
+
+    def online_set_up(self) -> SetUp | None:
+        """What it must do in the sandbox before the first step, with the network open whatever the task says.
+
+        That is neither timed nor counted as its work.
+        """
+        return None
 
     def files(self, task: "Task", step: "Step") -> Sequence["Member"]:
         """What it needs in the sandbox for this step."""

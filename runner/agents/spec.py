@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeFloat, 
 
 from runner.common.errors import InputError
 
-AgentKind = Literal["oracle", "nop", "trap", "script", "model", "file", "installed", "class"]
+AgentKind = Literal["oracle", "nop", "trap", "script", "model", "file", "installed", "class", "harbor"]
 _BY_NAME: dict[str, AgentKind] = {
     "oracle": "oracle", "nop": "nop", "model": "model", "claude-code": "installed", "codex": "installed",
 }  # fmt: skip
-_BY_PREFIX: dict[str, AgentKind] = {"trap:": "trap", "script:": "script"}
+_BY_PREFIX: dict[str, AgentKind] = {"trap:": "trap", "script:": "script", "harbor:": "harbor"}
 
 
 def parse_agent(name: str) -> tuple[AgentKind, str]:
@@ -27,7 +27,7 @@ def parse_agent(name: str) -> tuple[AgentKind, str]:
         return "class", name
     raise InputError(
         f"There is no agent {name!r}. Use oracle, nop, trap:NAME, script:PATH, claude-code, codex, "
-        "module:Class or the path of an agent.yaml; or give -m alone."
+        "harbor:NAME, module:Class or the path of an agent.yaml; or give -m alone."
     )
 
 
@@ -48,6 +48,8 @@ class AgentSpec(BaseModel):
     resume_trajectory: bool = False
     # The built-in loop summarises a conversation that outgrows the context.
     compact: bool = False
+    # One of Harbor's agents may take the host's keys into the sandbox.
+    allow_key_in_sandbox: bool = False
     # An object of the named class that the Python API was given. It is the one thing here that is not saved.
     instance: Any = Field(None, exclude=True, repr=False)
 

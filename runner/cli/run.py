@@ -51,7 +51,7 @@ def run(
             "-a",
             metavar="AGENT",
             text="oracle (the default), nop, trap:NAME, script:PATH, claude-code, codex, "
-            "an agent.yaml or module:Class.",
+            "harbor:NAME, an agent.yaml or module:Class.",
         ),
     ] = None,
     model: Annotated[
@@ -78,6 +78,9 @@ def run(
     ] = False,
     compact: Annotated[
         bool, of_agents("--compact", text="The built-in loop summarises older turns to fit the context.")
+    ] = False,
+    allow_key_in_sandbox: Annotated[
+        bool, of_agents("--allow-key-in-sandbox", text="Let an agent of Harbor's take your real key inside.")
     ] = False,
     attempts: Annotated[
         int | None, of_job("--n-attempts", "-k", metavar="N", text="Attempts at each seed. Default: 1.")
@@ -132,6 +135,7 @@ def run(
         price=price and price.split(","),
         resume_trajectory=resume_trajectory,
         compact=compact,
+        allow_key_in_sandbox=allow_key_in_sandbox,
     )
     if agent or model or "agents" not in values:
         values["agents"] = agent_specs(agent or [], model or [], **agent_options)

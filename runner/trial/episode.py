@@ -135,10 +135,17 @@ class BlockingEpisode:
             for step in self.task.steps:
                 if self.modes[step.name] == "separate":
                     result.replaced_images.update(scope.image_of(step.verifier.separate.environment).replaced)
+            agent.attach(scope)
             image = agent.install(scope.backend, self.image, scope.host.progress)
         result.agent_version = agent.version
         self.workspace = Workspace(
-            scope, image, self.seed, self.modes, agent.ports(), self.spec.agent.resume_trajectory
+            scope,
+            image,
+            self.seed,
+            self.modes,
+            agent.ports(),
+            self.spec.agent.resume_trajectory,
+            agent.online_set_up(),
         )
 
     def steps(self, *, every: bool = False) -> Iterator[Step]:
@@ -174,6 +181,8 @@ class BlockingEpisode:
         scope, workspace = self.scope, self.workspace
         with scope.timed("setup", step):
             workspace.begin(step, agent.files(self.task, step))
+        if workspace.agent_set_up:  # It may learn its version only then.
+            self.result.agent_version = agent.version
         self._enter_agent_phase(step)
         limit = self.time_limit(step) if timed else None
         deadline = limit and time.monotonic() + limit

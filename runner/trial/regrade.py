@@ -69,7 +69,7 @@ def can_go_on(saved: TrialResult, spec: TrialSpec) -> bool:
     if not (saved.dir and saved.error and saved.error.phase == "verifier"):
         return False
     # An agent that remembers earlier steps cannot begin at a later one.
-    remembers = spec.agent.resume_trajectory or spec.agent.kind == "class"
+    remembers = spec.agent.resume_trajectory or spec.agent.kind in ("class", "harbor")
     return not remembers or all(step.stop for step in saved.steps)
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.bundle.task import Step, VerifierMode
+from runner.agents.protocol import SetUp
+from runner.bundle.task import Network, Step, VerifierMode
 from runner.common.cancel import Cancel
 from runner.common.errors import InputError, TaskFailure
 from runner.common.logs import last_lines
@@ -80,8 +81,9 @@ class Workspace:
         modes: Mapping[str, VerifierMode],
         ports: Mapping[int, ConnectionHandler],
         keep_agent_logs: bool,
+        agent_set_up: SetUp | None = None,
     ) -> None:
-        task = scope.task
+        task, self.agent_set_up = scope.task, agent_set_up
         self.scope, self._clean_image, self._seed, self._modes = scope, image, seed, modes
         self._ports, self._keep_agent_logs, self._environment = ports, keep_agent_logs, task.environment
         self.workdir = task.environment.workdir or image.workdir
@@ -92,12 +94,16 @@ class Workspace:
         self._began_in_new_container: set[str] = set()
         self.recorder = ChangeRecorder(scope, self.workdir)
         self._image_tests: list[Member] = []
+        self._set_up_paths: set[str] = set()
 
-    def _connect(self) -> NetworkAccess:
+    def _phases(self) -> list[Network]:
         steps = self.scope.task.steps
         phases = [step.agent.network for step in steps]
-        phases += [step.verifier.network for step in steps if self._modes[step.name] != "separate"]
-        return self.scope.network(self._environment.network, phases)
+        return phases + [step.verifier.network for step in steps if self._modes[step.name] != "separate"]
+
+    def _connect(self) -> NetworkAccess:
+        for_set_up = [Network("public")] if self.agent_set_up else []
+        return self.scope.network(self._environment.network, [*self._phases(), *for_set_up])
 
     @property
     def sandbox(self) -> Sandbox:
@@ -118,9 +124,23 @@ class Workspace:
         reused = step.name not in self._began_in_new_container
         checks = step.healthcheck or self._environment.healthcheck or self._clean_image.health
         differs = delivered or own or reused or checks or self._clean_image.entrypoint or self.network.files
-        self.recorder.begin(self.sandbox if differs else None, self._state.image, delivered, own)
+        if first and self.agent_set_up:
+            self._set_up_paths = self._set_agent_up(self.agent_set_up)
+        own |= self._set_up_paths
+        self.recorder.begin(
+            self.sandbox if differs or self.agent_set_up else None, self._state.image, delivered, own
+        )
         if first and set(self._modes.values()) != {"separate"}:
             self._save_image_tests()
+
+    def _set_agent_up(self, set_up: SetUp) -> set[str]:
+        """Run the agent's set-up. Returns the paths that are there only for its sake."""
+        before = {change.path for change in self.sandbox.changes()}
+        if {network.mode for network in (self._environment.network, *self._phases())} == {"no-network"}:
+            before -= {member.path for member in self.network.files}
+        with self.network.phase(Network("public")):
+            set_up(self.sandbox, self.network.service_env(self.sandbox))
+        return {change.path for change in self.sandbox.changes()} - before
 
     def _set_up(self, step: Step, agent_files: Sequence[Member], logs: Path) -> list[Member]:
         """Deliver the step's files and set it up. Returns what was delivered."""

@@ -14,6 +14,7 @@ NOT_INSTALLED = "Harbor is not installed. Run `make setup-harbor`."
 # As it comes, Harbor waits ten seconds for each container to stop, and makes a network for each trial.
 QUICK_STOP = "services:\n  main:\n    stop_grace_period: 0s\n"
 TUNED = f"{QUICK_STOP}    network_mode: none\n"
+NATIVE = ("-e", "runner.integrations.harbor:NativeEnvironment")
 
 
 def installed():

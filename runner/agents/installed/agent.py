@@ -43,7 +43,7 @@ class InstalledAgent(Agent):
         self._model = _model_name(program, spec)
         self._options = _options(program, spec)
         self.version = self._options.pop("version", program.version)
-        self._connection = _connection(program, spec)
+        self._connection = connection_of(program.provider, spec)
         if spec.max_trial_cost is not None and not self.has_price():
             raise InputError(f"--max-trial-cost needs the price of {spec.model}. Give it with --price.")
         self._gateway = Gateway(program.api, self._connection, self._model, program.subagent_names)
@@ -89,17 +89,7 @@ class InstalledAgent(Agent):
                 secrets=[*assignment.secrets, *self.secrets()],
             )
         transcript = Transcript(trajectory, self._program.spawn_tools, resumed=setting.resume)
-        spec = self._spec
-        ledger = Ledger(
-            transcript,
-            assignment.spend,
-            self._earlier,
-            model=spec.model,
-            price=spec.price,
-            max_turns=spec.max_turns,
-            max_trial_cost=spec.max_trial_cost,
-            step_seconds=assignment.seconds_left(),
-        )
+        ledger = ledger_of(self._spec, assignment, transcript, self._earlier)
         self._earlier, self._trajectory = ledger, trajectory
         return trajectory.finish_with(lambda: self._step(assignment, setting, ledger), assignment.cancel)
 
@@ -109,10 +99,7 @@ class InstalledAgent(Agent):
         with Log(log_path, secrets) as log, self._gateway.open(ledger, web=setting.web):
             ended = self._launch(assignment, setting, ledger, log)
         assignment.cancel.check()
-        if Outcome.of(ended).stop != "finished" and not (ledger.error or ledger.limit):
-            # It may have given up, or run out of time, during an outage.
-            self._gateway.confirm_outage(ledger, assignment.cancel, timed_out=ended.timed_out)
-        return self._outcome(ledger, ended, last_lines(log_path))
+        return outcome_of(self._program.name, self._gateway, ledger, assignment, ended, last_lines(log_path))
 
     def _setting(self, assignment: Assignment) -> LaunchSettings:
         environment = assignment.task.environment
@@ -172,32 +159,57 @@ class InstalledAgent(Agent):
 
         return write
 
-    def _outcome(self, ledger: Ledger, ended: Exit, last_output: str) -> Outcome:
-        failure, notes = ledger.failure, ledger.notes
-        if ledger.error:
-            raise ledger.error
-        if ledger.limit:
-            return Outcome(ledger.limit, notes=notes)
-        outcome = replace(Outcome.of(ended), notes=notes)
-        refused = failure is not None and isinstance(failure.error, ContentRefused)
-        if failure and ledger.first_answered is None and not refused:
-            raise as_trial_error(failure.error)
-        if failure and (refused or outcome.stop != "finished"):
-            notes.append(f"The provider rejected the last request. {failure}")
-            if refused and (ledger.first_answered is None or not ended.timed_out):
-                return replace(outcome, stop="refusal")
-            if isinstance(failure.error, ContextFull) and outcome.stop == "failed":
-                return replace(outcome, stop="context")
-        if ended.timed_out and not ledger.heard:
-            raise no_reply_in_time(self._program.name)
-        if ledger.first_answered is None and not ended.timed_out:
-            how = "ran out of memory" if ended.out_of_memory else f"exited with code {ended.code}"
-            raise AgentError(
-                f"{self._program.name} {how} before its model had answered. Its last output:\n{last_output}"
-            )
-        if outcome.stop in ("finished", "failed") and ledger.last_stop != "finished":
-            return replace(outcome, stop=ledger.last_stop)
-        return outcome
+
+def ledger_of(
+    spec: AgentSpec, assignment: Assignment, transcript: Transcript, earlier: Ledger | None
+) -> Ledger:
+    """A step's ledger. `earlier` is the previous step's."""
+    return Ledger(
+        transcript,
+        assignment.spend,
+        earlier,
+        model=spec.model,
+        price=spec.price,
+        max_turns=spec.max_turns,
+        max_trial_cost=spec.max_trial_cost,
+        step_seconds=assignment.seconds_left(),
+    )
+
+
+def outcome_of(
+    name: str, gateway: Gateway, ledger: Ledger, assignment: Assignment, ended: Exit, last_output: str
+) -> Outcome:
+    """How the step of a program behind the gateway ended. Raises AgentError if that was not its doing."""
+    if Outcome.of(ended).stop != "finished" and not (ledger.error or ledger.limit):
+        # It may have given up, or run out of time, during an outage.
+        gateway.confirm_outage(ledger, assignment.cancel, timed_out=ended.timed_out)
+    return _judged(name, ledger, ended, last_output)
+
+
+def _judged(name: str, ledger: Ledger, ended: Exit, last_output: str) -> Outcome:
+    failure, notes = ledger.failure, ledger.notes
+    if ledger.error:
+        raise ledger.error
+    if ledger.limit:
+        return Outcome(ledger.limit, notes=notes)
+    outcome = replace(Outcome.of(ended), notes=notes)
+    refused = failure is not None and isinstance(failure.error, ContentRefused)
+    if failure and ledger.first_answered is None and not refused:
+        raise as_trial_error(failure.error)
+    if failure and (refused or outcome.stop != "finished"):
+        notes.append(f"The provider rejected the last request. {failure}")
+        if refused and (ledger.first_answered is None or not ended.timed_out):
+            return replace(outcome, stop="refusal")
+        if isinstance(failure.error, ContextFull) and outcome.stop == "failed":
+            return replace(outcome, stop="context")
+    if ended.timed_out and not ledger.heard:
+        raise no_reply_in_time(name)
+    if ledger.first_answered is None and not ended.timed_out:
+        how = "ran out of memory" if ended.out_of_memory else f"exited with code {ended.code}"
+        raise AgentError(f"{name} {how} before its model had answered. Its last output:\n{last_output}")
+    if outcome.stop in ("finished", "failed") and ledger.last_stop != "finished":
+        return replace(outcome, stop=ledger.last_stop)
+    return outcome
 
 
 @contextmanager
@@ -251,8 +263,8 @@ def _options(program: Program, spec: AgentSpec) -> dict[str, str]:
     return options
 
 
-def _connection(program: Program, spec: AgentSpec) -> base.Connection:
-    wants_bearer = program.provider == "anthropic" and not os.environ.get("ANTHROPIC_API_KEY", "").strip()
+def connection_of(provider: str, spec: AgentSpec) -> base.Connection:
+    wants_bearer = provider == "anthropic" and not os.environ.get("ANTHROPIC_API_KEY", "").strip()
     token = os.environ.get("ANTHROPIC_AUTH_TOKEN") if wants_bearer else None
-    connection = find_connection(program.provider, os.environ, base_url=spec.base_url, key=token)
+    connection = find_connection(provider, os.environ, base_url=spec.base_url, key=token)
     return replace(connection, bearer=bool(token))
