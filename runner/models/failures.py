@@ -37,8 +37,9 @@ class ContentRefused(BadRequest):
     """A content filter blocked the request. The loop turns this into the stop `refusal`."""
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
+def _any_of(*patterns: str) -> str:
+    """Left for `re` to compile on first use, since every run imports this module."""
+    return "(?i)" + "|".join(patterns)
 
 
 # Few servers give these a status or a code of their own, so their words have to be read.
@@ -104,11 +105,11 @@ def classify_failure(status: int, body: str, host: str) -> ProviderError:
     # Some servers escape quotes and signs in JSON.
     words = f"{body} {_message(error, '')}"
     permanent = inside or status < 500
-    if permanent and status not in (401, 402, 404, 429) and _FILTERED.search(words):
+    if permanent and status not in (401, 402, 404, 429) and re.search(_FILTERED, words):
         return ContentRefused(said)
-    if status in (401, 402) or (permanent and _KEY_OR_QUOTA.search(words)):
+    if status in (401, 402) or (permanent and re.search(_KEY_OR_QUOTA, words)):
         return KeyRefused(f"the key was refused or its quota is spent. {said}")
-    if status != 429 and _CONTEXT.search(words):
+    if status != 429 and re.search(_CONTEXT, words):
         return ContextFull(said)
     if status == 403:
         return KeyRefused(f"the key was refused or its quota is spent. {said}")

@@ -6,17 +6,18 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from runner.bundle.dockerfile import Instruction, read_dockerfile
-from runner.sandbox.image.context import context_files
 from runner.sandbox.image.references import architecture, architecture_in
 from runner.sandbox.image.stages import ResolvedLine, ResolvedStage, StageResolver, StageScope
-from runner.sandbox.native.images import copying, running
 from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.native.images.sources import BuildContext, clean
-from runner.sandbox.native.images.store import StoredImage, layer_name
+from runner.sandbox.native.images.store import StoredImage, clean, layer_name
 from runner.sandbox.protocol import BuildError, BuildNeedsDocker, ImageSource, SandboxWrecked
+
+if TYPE_CHECKING:  # What makes layers is imported where it is used: most builds are cached.
+    from runner.sandbox.native.images.sources import BuildContext
 
 Line = ResolvedLine[StoredImage]
 _GIT = re.compile(r"git@|git://|ssh://|https?://.*\.git(#.*)?$")
@@ -49,7 +50,10 @@ class NativeBuilder:
         return self._image(target)
 
     @functools.cached_property
-    def _context(self) -> BuildContext:
+    def _context(self) -> "BuildContext":
+        from runner.sandbox.image.context import context_files
+        from runner.sandbox.native.images.sources import BuildContext
+
         return BuildContext(context_files(self.source))
 
     @contextmanager
@@ -92,9 +96,7 @@ class NativeBuilder:
                 command = step.json or [*image.shell, step.script]
                 inputs = [command, step.flags, line.before.variables, image.workdir, image.user]
                 layer = layer_name(image.layers, "run", inputs)
-                return self._add_layer(
-                    step, image, layer, lambda: running.run(self.session, image, line, layer)
-                )
+                return self._add_layer(step, image, layer, lambda: self._run(line, image, layer))
             case "COPY" | "ADD":
                 return self._copy(line, image)
             case "WORKDIR":
@@ -102,9 +104,7 @@ class NativeBuilder:
                     image, workdir="/" + clean(posixpath.join(image.workdir, line.expand(step.text)))
                 )
                 layer = layer_name(image.layers, "workdir", moved.workdir, image.user)
-                return self._add_layer(
-                    step, moved, layer, lambda: copying.make_workdir(self.session, moved, layer)
-                )
+                return self._add_layer(step, moved, layer, lambda: self._make_workdir(moved, layer))
             case "USER":
                 return replace(image, user=line.expand(step.text))
             case "ENTRYPOINT":
@@ -118,7 +118,20 @@ class NativeBuilder:
         # The rest change the scope, or only describe the image.
         return image
 
+    def _run(self, line: Line, image: StoredImage, layer: str) -> None:
+        from runner.sandbox.native.images import running
+
+        running.run(self.session, image, line, layer)
+
+    def _make_workdir(self, image: StoredImage, layer: str) -> None:
+        from runner.sandbox.native.images import copying
+
+        copying.make_workdir(self.session, image, layer)
+
     def _copy(self, line: Line, image: StoredImage) -> StoredImage:
+        from runner.sandbox.native.images import copying
+        from runner.sandbox.native.images.sources import BuildContext
+
         step = line.instruction
         flags = [(name, line.expand(value)) for name, value in step.flags if name != "from"]
         *paths, destination = line.paths

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from runner.sandbox.image.context import content_key, tar_header, tree_pattern
 from runner.sandbox.native.images import sources
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.native.images.sources import BuildContext, CopySource, clean, renamed, resolve, stat_path
-from runner.sandbox.native.images.store import StoredImage, layer_name
+from runner.sandbox.native.images.sources import BuildContext, CopySource, renamed, resolve, stat_path
+from runner.sandbox.native.images.store import StoredImage, clean, layer_name
 from runner.sandbox.protocol import BuildError, Sandbox
 
 Owner = tuple[int, int]

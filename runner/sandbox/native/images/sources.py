@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from runner.sandbox.image.context import ContextFile, glob_pattern, tar_header
 from runner.sandbox.native.images.session import BuildSession
+from runner.sandbox.native.images.store import clean
 from runner.sandbox.protocol import BuildError, Container, SandboxError
 
 _MOST_LINKS = 40
@@ -34,11 +35,6 @@ class CopySource:
     @property
     def is_folder(self) -> bool:
         return self.members[0][0].isdir()
-
-
-def clean(path: str) -> str:
-    """The path from the top, with no way above it, and no slash at either end."""
-    return posixpath.normpath("/" + path).strip("/")
 
 
 def stat_path(sandbox: Container, path: str) -> tarfile.TarInfo | None:

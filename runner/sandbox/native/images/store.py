@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,11 @@ Origin = Literal["built", "pulled", "loaded", "stand-in"]
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def clean(path: str) -> str:
+    """The path from the top, with no way above it, and no slash at either end."""
+    return posixpath.normpath("/" + path).strip("/")
 
 
 def layer_name(*parts: object) -> str:
