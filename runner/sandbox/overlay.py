@@ -9,7 +9,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,12 +29,17 @@ _LONGEST_PATH = 4096
 _SMALL_BYTES, _MOST_BYTES = 64 << 10, 16 << 20
 
 
-@contextmanager
-def closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+class closing:
+    """`contextlib.closing` for a descriptor. A trial uses hundreds, and a generator would be slower."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+
+    def __enter__(self) -> int:
+        return self._fd
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._fd)
 
 
 def is_whiteout(status: os.stat_result) -> bool:

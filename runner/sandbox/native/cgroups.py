@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from runner.common.claims import Claim, abandoned
 from runner.sandbox.native import systemd
+from runner.sandbox.native.launcher.linux import read_file, write_file
 
 CONTROLLERS = ("memory", "cpu", "pids")
 _PERIOD = 100_000
@@ -57,9 +58,9 @@ def hierarchies(proc: Path = Path("/proc/self")) -> list[Hierarchy]:
     return list(found.values())
 
 
-def _words(file: Path) -> list[str]:
+def _words(file: Path | str) -> list[str]:
     try:
-        return file.read_text().split()
+        return read_file(str(file)).decode().split()
     except OSError:
         return []
 
@@ -111,10 +112,10 @@ class Cgroup:
     """One sandbox's groups. Its commands join them; its init stays out, beyond the reach of the limits."""
 
     def __init__(self) -> None:
-        self.folders: list[Path] = []
-        self.entrances: list[Path] = []
+        self.folders: list[str] = []
+        self.entrances: list[str] = []
         self.enforced: set[str] = set()
-        self.memory_events: Path | None = None
+        self.memory_events: str | None = None
 
     def memory_kills(self) -> int:
         words = _words(self.memory_events) if self.memory_events else []
@@ -123,7 +124,7 @@ class Cgroup:
     def remove(self) -> None:
         for folder in self.folders:
             with suppress(OSError):
-                folder.rmdir()
+                os.rmdir(folder)
 
 
 class Cgroups:
@@ -166,20 +167,20 @@ class Cgroups:
             wanted = [each for each in tree.controllers if each in amounts and each in self.versions]
             if not wanted:
                 continue
-            folder = claim.folder / name
-            folder.mkdir()
+            folder = f"{claim.folder}/{name}"
+            os.mkdir(folder)
             group.folders.append(folder)
             # Moving one thread through `tasks` avoids a machine-wide lock that costs milliseconds.
-            group.entrances.append(folder / ("tasks" if tree.version == 1 else "cgroup.procs"))
+            group.entrances.append(folder + ("/tasks" if tree.version == 1 else "/cgroup.procs"))
             for controller in wanted:
                 # Version 1 refuses a CPU quota above the runner's own.
                 with suppress(OSError):
                     for file, value in settings(controller, tree.version, amounts[controller]).items():
-                        (folder / file).write_text(value)
+                        write_file(f"{folder}/{file}", value.encode())
                         group.enforced.add(controller)
             if "memory" in wanted:
-                group.memory_events = folder / (
-                    "memory.oom_control" if tree.version == 1 else "memory.events"
+                group.memory_events = folder + (
+                    "/memory.oom_control" if tree.version == 1 else "/memory.events"
                 )
         return group
 

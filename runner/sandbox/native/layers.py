@@ -43,8 +43,11 @@ class Layers:
     def _tar(self, name: str) -> Path:
         return self._tars / f"{name}.tar"
 
+    def _folder(self, name: str) -> str:
+        return f"{self._store.folder}/{_path(name)}"
+
     def _unpacked(self, name: str) -> bool:
-        return (self._store.folder / _path(name)).is_dir()
+        return os.path.isdir(self._folder(name))
 
     def has(self, name: str) -> bool:
         return self._unpacked(name) or os.path.isfile(self._tar(name))
@@ -100,7 +103,7 @@ class Layers:
             doomed = self._store.new_path()
             with (
                 translated(f"remove the layer {name}"),
-                closing(os.open(self._store.folder / _path(name), FOLDER)) as fd,
+                closing(os.open(self._folder(name), FOLDER)) as fd,
             ):
                 if not locks.try_lock(fd):
                     raise LayerInUse(f"A running sandbox uses the layer {name}. Try again later.")
@@ -129,7 +132,7 @@ class Layers:
     def _share(self, name: str) -> int:
         missing = SandboxError(f"The layer {name} was removed from the cache. Run again to rebuild it.")
         try:
-            fd = os.open(self._store.folder / _path(name), FOLDER)
+            fd = os.open(self._folder(name), FOLDER)
         except FileNotFoundError:
             raise missing from None
         locks.share(fd)

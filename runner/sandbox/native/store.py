@@ -164,8 +164,10 @@ class SandboxStore:
         arguments = [str(Path(__file__).resolve().parents[2]), self.run_folder, self.ids.mode, *map(str, fds)]
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, *arguments],
-            # Some Python builds cannot start without this one. Commands never inherit it.
-            env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+            # Commands inherit neither. Some Python builds cannot start without the first, and the second
+            # spares each thread a heap of its own, which every fork would copy.
+            env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+            | {"MALLOC_ARENA_MAX": "1"},
             cwd=self.folder,
             pass_fds=fds,
             # No terminal: Ctrl-C is for the runner, and no sandbox may reach the user's screen.

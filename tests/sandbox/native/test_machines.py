@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import pytest
 
@@ -170,7 +170,7 @@ def test_version_2_groups_on_a_mock_tree(tmp_path, monkeypatch):
         assert (tmp_path / "runner-itself/cgroup.procs").read_text() == str(os.getpid())
         groups.versions = dict.fromkeys(cgroups.CONTROLLERS, 2)
         group = groups.make({"memory": 1 << 20, "cpu": 0.5, "pids": 9})
-        (folder,) = group.folders
+        (folder,) = map(Path, group.folders)
         assert (folder.parent / "cgroup.subtree_control").read_text() == "+memory +cpu +pids"
         written = {file.name: file.read_text() for file in folder.iterdir()}
         assert written == {

@@ -6,7 +6,6 @@ import errno
 import fcntl
 import os
 import resource
-import signal
 import termios
 from contextlib import suppress
 
@@ -40,9 +39,7 @@ def execute(
         os.chdir(command["cwd"])
         os.setresuid(uid, uid, uid)
         os.umask(0o022)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        linux.unblock_signals()
         code, problem = _exec(command["argv"], {"HOME": home, **command["env"]})
         os.write(2, os.fsencode(f"{command['argv'][0]}: {problem}\n"))
     except OSError as error:
@@ -64,14 +61,17 @@ def _take_limits(limits: dict[str, Any]) -> None:
         os.sched_setaffinity(0, limits["cpus"])
 
 
-def _table(path: str, width: int) -> list[list[str]]:
-    """The rows of /etc/passwd or /etc/group. The C library would load the sandbox's code to read them."""
+def _rows(path: str, width: int, word: str) -> list[list[str]]:
+    """The rows of /etc/passwd or /etc/group that contain `word`.
+
+    The C library would load the sandbox's code to read them.
+    """
     try:
         fd = linux.open_inside(os.open("/", os.O_PATH), path, os.O_RDONLY | os.O_NONBLOCK)
         text = os.fsdecode(os.read(fd, min(os.fstat(fd).st_size, 1 << 24)))
     except OSError:
         return []
-    rows = [line.split(":") for line in text.splitlines()]
+    rows = [line.split(":") for line in text.splitlines() if word in line]
     return [row for row in rows if len(row) >= width and row[2].isdecimal()]
 
 
@@ -79,17 +79,18 @@ def _find_user(user: str) -> tuple[int, int, list[int], str]:
     name, _, group = user.partition(":")
     name = name or "0"
     column = 2 if name.isdecimal() else 0
-    row = next((row for row in _table("/etc/passwd", 6) if row[column] == name and row[3].isdecimal()), None)
+    users = _rows("/etc/passwd", 6, f":{name}:" if column else name)
+    row = next((row for row in users if row[column] == name and row[3].isdecimal()), None)
     if row is None and name == "root":  # Root exists whatever an agent did to the file.
         name = "0"
     if row is None and not name.isdecimal():
         raise LookupError(f"there is no user {name} in /etc/passwd")
     uid, gid, home = (int(row[2]), int(row[3]), row[5]) if row else (int(name), 0, "/")
-    groups = _table("/etc/group", 4)
     if not group:
+        groups = _rows("/etc/group", 4, row[0]) if row else []
         extra = [int(each[2]) for each in groups if row and row[0] in each[3].split(",")]
         return uid, gid, sorted({gid, *extra}), home or "/"
-    number = next((each[2] for each in groups if each[0] == group), group)
+    number = next((each[2] for each in _rows("/etc/group", 4, group) if each[0] == group), group)
     if not number.isdecimal():
         raise LookupError(f"there is no group {group} in /etc/group")
     return uid, int(number), [int(number)], home or "/"
@@ -99,8 +100,11 @@ def _exec(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
     """Become the program. On failure, return a shell's exit code and the reason."""
     name = argv[0]
     outcome = 127, "command not found"
-    for path in [name] if "/" in name else [os.path.join(each, name) for each in env["PATH"].split(":")]:
+    for path in (
+        [name] if "/" in name else [f"{each}/{name}" if each else name for each in env["PATH"].split(":")]
+    ):
         try:
+            os.stat(path)  # Far quicker to fail than `execve`.
             os.execve(path, argv, env)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR):

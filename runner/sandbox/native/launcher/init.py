@@ -78,6 +78,7 @@ class Init:
 
     def serve(self, control: socket.socket) -> None:
         children = linux.child_signals()
+        threads = wire.Threads(self._handlers)
         next_check = time.monotonic() + _MEMORY_CHECK_SECONDS
         while True:
             patience = next_check - time.monotonic() if self._memory else None
@@ -88,7 +89,7 @@ class Init:
             if control.fileno() in ready:
                 if (channel := wire.accept(control)) is None:
                     break
-                wire.answer_on_thread(channel, self._handlers)
+                threads.answer(channel)
             if self._memory and (now := time.monotonic()) >= next_check:
                 self._processes.hold_memory_to(self._memory)
                 next_check = now + max(_MEMORY_CHECK_SECONDS, 10 * (time.monotonic() - now))

@@ -23,13 +23,23 @@ _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _NO_MAGIC_LINKS, _IN_ROOT = 0x2, 0x10
-_SIGCHLD = 17
+_SIGCHLD, _SET_MASK = 17, 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up now, so that each forked process need not. Off Linux they are missing, and never called.
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(_libc, name, None)
-    for name in ("syscall", "unshare", "setns", "mount", "umount2", "prctl", "syncfs", "signalfd")
+    for name in (
+        "syscall",
+        "unshare",
+        "setns",
+        "mount",
+        "umount2",
+        "prctl",
+        "syncfs",
+        "signalfd",
+        "sigprocmask",
+    )
 }
 
 
@@ -129,6 +139,11 @@ def child_signals() -> int:
     return _call("signalfd", "signalfd", -1, struct.pack("Q120x", 1 << (_SIGCHLD - 1)), os.O_CLOEXEC)
 
 
+def unblock_signals() -> None:
+    """`signal.pthread_sigmask` makes an enum of each that was blocked, which is slow after a fork."""
+    _call("sigprocmask", "unblocking signals", _SET_MASK, bytes(128), None)
+
+
 def readable(fds: list[int], seconds: float | None = None) -> list[int]:
     """Wait until one of `fds` has data or has ended. Unlike `select`, this takes descriptors of any size."""
     poller = select.poll()
@@ -139,13 +154,22 @@ def readable(fds: list[int], seconds: float | None = None) -> list[int]:
 
 
 def read_file(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        parts = []
+        while part := os.read(fd, 16384):
+            parts.append(part)
+        return b"".join(parts)
+    finally:
+        os.close(fd)
 
 
 def write_file(path: str, content: bytes) -> None:
-    with open(path, "wb", buffering=0) as file:
-        file.write(content)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        os.write(fd, content)
+    finally:
+        os.close(fd)
 
 
 def retitle(title: bytes) -> None:

@@ -45,11 +45,11 @@ def main() -> None:
             _launch(channel, launcher_control, run_folder, single_id)
     launcher_control.close()
     try:
-        file_worker = FileWorker(single_id)
+        threads = wire.Threads(FileWorker(single_id).handlers)
         while runner not in linux.readable([runner, file_worker_control.fileno()]):
             if (request := wire.accept(file_worker_control)) is None:
                 break
-            wire.answer_on_thread(request, file_worker.handlers)
+            threads.answer(request)
     finally:
         os.kill(launcher, signal.SIGKILL)
         os.waitpid(launcher, 0)
@@ -93,7 +93,9 @@ def _settle() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     # A signal that the runner's parent ignored, as under `nohup`, would stay ignored in every command.
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
+    # Python ignores two. Blocking them does as well, and leaves a command only its mask to reset.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE, signal.SIGXFSZ})
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
     with ExitStack() as stack:  # From Python 3.15, the first use of this imports a module.
         stack.enter_context(nullcontext())

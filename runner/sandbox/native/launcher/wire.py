@@ -6,13 +6,14 @@ never wait for one another, and closing the socket cancels one.
 
 from __future__ import annotations
 
+import _socket  # Without the wrappers and enums of `socket`, a request costs half as much.
 import _thread
-import array
 import errno
 import marshal
 import os
 import socket
 import struct
+from _queue import SimpleQueue
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -25,7 +26,7 @@ CHUNK = 256 * 1024
 ALL_ENDED = b"!"
 _HEADER = struct.Struct("I?")
 _FD_SPACE = socket.CMSG_SPACE(4 * 253)
-_FDS_LOST = int(socket.MSG_CTRUNC)  # Arithmetic on an enum is slow.
+_MOST_IDLE_THREADS = 2
 
 
 class LauncherError(Exception):
@@ -36,16 +37,21 @@ class LauncherError(Exception):
         self.errno = number
 
 
-def _send(link: socket.socket, data: bytes, fds: Sequence[int]) -> int:
-    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))] if fds else []
-    return link.sendmsg([data], rights, socket.MSG_NOSIGNAL)
+def _frame(message: Any, failed: bool = False) -> bytes:
+    body = marshal.dumps(message)
+    return _HEADER.pack(len(body), failed) + body
 
 
-def _receive(link: socket.socket, size: int, fds: list[int]) -> bytes:
+def _send(link: _socket.socket, data: bytes, fds: Sequence[int], flags: int = 0) -> int:
+    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
+    return link.sendmsg([data], rights, flags | _socket.MSG_NOSIGNAL)
+
+
+def _receive(link: _socket.socket, size: int, fds: list[int]) -> bytes:
     data, extras, flags, _ = link.recvmsg(size, _FD_SPACE, socket.MSG_CMSG_CLOEXEC)
     for _, _, packed in extras:
-        fds.extend(array.array("i", packed))
-    if flags & _FDS_LOST:
+        fds.extend(memoryview(packed).cast("i"))
+    if flags & _socket.MSG_CTRUNC:
         raise OSError(errno.EMFILE, "Too many open files; raise `ulimit -n`")
     return data
 
@@ -53,7 +59,7 @@ def _receive(link: socket.socket, size: int, fds: list[int]) -> bytes:
 class Channel:
     """One request and its answers. Raises EOFError once the other side has gone."""
 
-    def __init__(self, link: socket.socket) -> None:
+    def __init__(self, link: _socket.socket) -> None:
         link.setblocking(True)
         self.link = link
         self._fds: list[int] = []
@@ -78,12 +84,13 @@ class Channel:
         return fds
 
     def send(self, message: Any, fds: Sequence[int] = (), *, failed: bool = False) -> None:
-        body = marshal.dumps(message)
-        frame = _HEADER.pack(len(body), failed) + body
+        self._write(_frame(message, failed), fds)
+
+    def _write(self, data: bytes, fds: Sequence[int] = ()) -> None:
         try:
-            sent = _send(self.link, frame, fds)
-            if sent < len(frame):
-                self.link.sendall(memoryview(frame)[sent:], socket.MSG_NOSIGNAL)
+            sent = _send(self.link, data, fds)
+            if sent < len(data):
+                self.link.sendall(memoryview(data)[sent:], socket.MSG_NOSIGNAL)
         except ConnectionError:
             raise EOFError from None
 
@@ -127,9 +134,7 @@ class Channel:
             if weight >= CHUNK:
                 self.send(batch)
                 batch, weight = [], 0
-        if batch:
-            self.send(batch)
-        self.send([])
+        self._write((_frame(batch) if batch else b"") + _frame([]))
 
     def receive_stream(self) -> Iterator[Any]:
         while batch := self.receive():
@@ -147,12 +152,18 @@ def control_socket(fd: int) -> socket.socket:
 
 
 def ask(control: socket.socket, name: str, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
-    ours, theirs = socket.socketpair()
+    request = _frame((name, arguments))
+    ours, theirs = _socket.socketpair()
     channel = Channel(ours)
     try:
-        with theirs:
+        try:
+            # As much as fits goes ahead, so that the other side need not wake twice.
+            sent = _send(ours, request, fds, _socket.MSG_DONTWAIT)
             _send(control, b"?", [theirs.fileno()])
-        channel.send((name, arguments), fds)
+        finally:
+            theirs.close()
+        if sent < len(request):
+            ours.sendall(memoryview(request)[sent:], socket.MSG_NOSIGNAL)
     except BaseException as error:
         channel.close()
         if isinstance(error, ConnectionError):
@@ -166,7 +177,7 @@ def accept(control: socket.socket) -> Channel | None:
     fds: list[int] = []
     if not _receive(control, 1, fds):
         return None
-    return Channel(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0]))
+    return Channel(_socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0]))
 
 
 def answer(channel: Channel, handlers: Mapping[str, Callable[..., None]]) -> None:
@@ -180,9 +191,28 @@ def answer(channel: Channel, handlers: Mapping[str, Callable[..., None]]) -> Non
             channel.fail(error)
 
 
-def answer_on_thread(channel: Channel, handlers: Mapping[str, Callable[..., None]]) -> None:
-    try:
-        _thread.start_new_thread(answer, (channel, handlers))
-    except RuntimeError as error:
-        with channel:
-            channel.fail(error)
+class Threads:
+    """Answers each request on a thread of its own. A few threads stay for the next, since one is dear."""
+
+    def __init__(self, handlers: Mapping[str, Callable[..., None]]) -> None:
+        self._handlers = handlers
+        # Where each idle thread waits for a request.
+        self._idle: list[SimpleQueue[Channel]] = []
+
+    def answer(self, channel: Channel) -> None:
+        """Only one thread may call this."""
+        if self._idle:
+            self._idle.pop().put(channel)
+            return
+        try:
+            _thread.start_new_thread(self._work, (channel,))
+        except RuntimeError as error:
+            with channel:
+                channel.fail(error)
+
+    def _work(self, first: Channel) -> None:
+        answer(first, self._handlers)
+        requests: SimpleQueue[Channel] = SimpleQueue()
+        while len(self._idle) < _MOST_IDLE_THREADS:
+            self._idle.append(requests)
+            answer(requests.get(), self._handlers)
