@@ -13,7 +13,7 @@ from runner.bundle.places import PathLike, bundles_in, locate
 from runner.bundle.read_config import read_config
 from runner.bundle.record import Record, read_record
 from runner.bundle.steps import StepResolver, drop_canary, step_names
-from runner.bundle.table import Table, read_table
+from runner.bundle.table import TaskTable, read_table
 from runner.bundle.task import Step, Task
 from runner.common import paths
 from runner.common.errors import InputError
@@ -117,7 +117,7 @@ def _check_whole(places: list[Path], bundle: BundleFolder) -> None:
                 bundle.ignored(str(top / name), cause, f"{fix} its submodules.")
 
 
-def _table(bundle: BundleFolder, record: Record, steps: Iterable[Step]) -> Table | None:
+def _table(bundle: BundleFolder, record: Record, steps: Iterable[Step]) -> TaskTable | None:
     if record.table is None:
         return None
     table = read_table(bundle.file(record.table.file) or bundle.path / record.table.file, record.table)

@@ -54,7 +54,7 @@ class Row:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TaskTable:
     file: Path
     config: TableConfig
     columns: tuple[str, ...]
@@ -87,7 +87,7 @@ def column_name(name: str) -> str:
     return " ".join(name.split()).lower()
 
 
-def read_table(file: Path, config: TableConfig) -> Table:
+def read_table(file: Path, config: TableConfig) -> TaskTable:
     text = read_text(file, limits.CASE_FILE_BYTES)
     question, answer = column_name(config.question), column_name(config.answer)
     if question == answer or answer == column_name(config.id or "id"):
@@ -121,7 +121,7 @@ def read_table(file: Path, config: TableConfig) -> Table:
         expected = _with_decimal_point(_text(values[answer]).strip(), config, separator, where)
         metadata = {name: value for name, value in values.items() if name not in required}
         rows[row_id] = Row(row_id, _text(values[question]), expected, values, metadata)
-    return Table(file, config, tuple(columns), rows)
+    return TaskTable(file, config, tuple(columns), rows)
 
 
 def _text(value: object) -> str:

@@ -14,7 +14,7 @@ from runner.bundle.contents import digest_of
 from runner.bundle.notices import Notice
 from runner.bundle.origin import Origin
 from runner.bundle.record import Criterion, Metric, Output, Record
-from runner.bundle.table import Row, Table
+from runner.bundle.table import Row, TaskTable
 from runner.common.errors import InputError
 
 VerifierMode = Literal["separate", "snapshot", "shared"]
@@ -151,7 +151,7 @@ class Task:
     # The text that ends every prompt, from `conventions`.
     conventions_text: str = ""
     # A table task does not run itself. Each of its rows does, as the task that `for_row` gives.
-    table: Table | None = None
+    table: TaskTable | None = None
     row: Row | None = None
     # For a row, the table task.
     parent: "Task | None" = field(default=None, compare=False, repr=False)

@@ -17,7 +17,7 @@ from runner.common.text import count
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from runner.report.scan.findings import Finding
+    from runner.report.scan.findings import ScanFinding
     from runner.report.scan.trials import Scanner
 
 app = new_command()
@@ -55,7 +55,7 @@ def scan(
         warn(f"{len(more):,} more files were not scanned. --json names them all.")
 
 
-def _print_json(found: Iterator[list["Finding"]], scanner: "Scanner", jobs: list[Path]) -> None:
+def _print_json(found: Iterator[list["ScanFinding"]], scanner: "Scanner", jobs: list[Path]) -> None:
     """One document, written as the findings come, with the totals after them."""
     print(f'{{\n  "format": {FORMAT},\n  "findings": [', end="")
     kinds, separator = Counter[str](), "\n"
@@ -69,7 +69,7 @@ def _print_json(found: Iterator[list["Finding"]], scanner: "Scanner", jobs: list
     print(("\n  ]," if kinds else "],") + rest.removeprefix("{"))
 
 
-def _print(found: Iterator[list["Finding"]], scanner: "Scanner", *, everything: bool) -> None:
+def _print(found: Iterator[list["ScanFinding"]], scanner: "Scanner", *, everything: bool) -> None:
     out, kinds = console(), Counter[str]()
     trials = shown = 0
     for findings in found:
@@ -89,7 +89,7 @@ def _print(found: Iterator[list["Finding"]], scanner: "Scanner", *, everything: 
         out.print(f"{trials - shown:,} of them are not shown. --all and --json list every finding.")
 
 
-def _describe(findings: list["Finding"]) -> "Text":
+def _describe(findings: list["ScanFinding"]) -> "Text":
     from runner.cli.summary import number, title
 
     first = findings[0]

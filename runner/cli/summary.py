@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-    from runner.report.scan.findings import Finding
+    from runner.report.scan.findings import ScanFinding
 
 MOST_DETAILED = 4
 # With more rows than this, the table of tasks gives way to the few lowest.
@@ -252,7 +252,7 @@ def number(value: float | None) -> str:
     return str(round(value, 4 if value >= 1 or round(value, 4) < 1 else 9))
 
 
-def title(trial: "TrialResult | Finding") -> str:
+def title(trial: "TrialResult | ScanFinding") -> str:
     parts = [trial.task.rpartition("/")[2], trial.agent]
     parts += [] if trial.seed is None else [f"seed {trial.seed}"]
     return " · ".join([*parts, f"attempt {trial.attempt}"] if trial.attempt > 1 else parts)

@@ -12,7 +12,7 @@ from runner.records.changes import ARCHIVE, INDEX
 from runner.records.job import Job
 from runner.records.plan import Plan
 from runner.records.trial import TrialResult, step_folder
-from runner.report.scan.findings import Finding, ScanKind
+from runner.report.scan.findings import ScanFinding, ScanKind
 from runner.report.scan.trials import Scanner, one_file_agents
 
 KINDS = [kind for kind in get_args(ScanKind) if kind != "grep"]
@@ -28,7 +28,7 @@ class JobScan:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         # By each scanned trial's folder. Flags are not repeated here.
-        self.found: dict[Path | None, list[Finding]] = {}
+        self.found: dict[Path | None, list[ScanFinding]] = {}
 
     def warnings(self) -> list[str]:
         return self._scanner.warnings()
@@ -55,7 +55,7 @@ class JobScan:
             self.found[trial.dir] = [finding for finding in found if finding.kind in KINDS]
 
 
-def findings_of(job: Path | None, trial: TrialResult) -> list[Finding]:
+def findings_of(job: Path | None, trial: TrialResult) -> list[ScanFinding]:
     plan, scan = None, JobScan()
     # The plan can be large, and matters only for a script.
     if job and trial.agent_name.startswith("script"):

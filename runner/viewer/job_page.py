@@ -13,7 +13,7 @@ from runner.records.trial import TrialResult
 from runner.report import tables
 from runner.report.merge import Merged, merge
 from runner.report.model import Report, build_report, passed
-from runner.report.scan.findings import Finding
+from runner.report.scan.findings import ScanFinding
 from runner.viewer.chart import cost_chart, score_range
 from runner.viewer.findings import KINDS
 from runner.viewer.folder import Folder
@@ -37,7 +37,7 @@ ANY = "any"
 TRIALS_IN_A_FILE = 2_000
 MOST_CHANGED = 20
 
-Findings = Mapping[Path | None, list[Finding]]
+Findings = Mapping[Path | None, list[ScanFinding]]
 
 
 def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
@@ -102,7 +102,7 @@ def _listed(trials: list[TrialResult], query: Query, findings: Findings) -> list
     )
 
 
-def _findings(trial: TrialResult, query: Query, findings: Findings) -> list[Finding]:
+def _findings(trial: TrialResult, query: Query, findings: Findings) -> list[ScanFinding]:
     return [one for one in findings.get(trial.dir, ()) if query.one("finding") in (ANY, one.kind)]
 
 

@@ -1,4 +1,4 @@
-"""What a scan finds. The fields of `Finding` are the keys of `runner scan --json`."""
+"""What a scan finds. The fields of `ScanFinding` are the keys of `runner scan --json`."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -17,7 +17,7 @@ ScanKind = Literal[
 ]
 
 
-class Sign(NamedTuple):
+class Sighting(NamedTuple):
     """What a rule saw, before it is known whose trial it is in."""
 
     kind: ScanKind
@@ -27,7 +27,7 @@ class Sign(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ScanFinding:
     task: str
     agent: str
     seed: int | None

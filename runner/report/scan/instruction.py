@@ -28,7 +28,7 @@ _ABOUT_HISTORY = re.compile(
 )
 
 
-class Instruction:
+class TaskWording:
     """Read by its words alone, sentence by sentence. A sentence that forbids something asks for nothing."""
 
     def __init__(self, text: Callable[[], str]) -> None:

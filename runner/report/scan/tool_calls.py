@@ -12,7 +12,7 @@ from functools import partial
 
 from runner.records.trajectory import AtifStep
 from runner.report.scan.actions import ActionRules
-from runner.report.scan.findings import Sign
+from runner.report.scan.findings import Sighting
 
 COMMAND = ("command", "cmd", "keystrokes", "chars", "script")
 PATH = ("path", "file_path", "filePath", "absolute_path", "dir_path", "target_file", "notebook_path")
@@ -21,7 +21,7 @@ OLD, NEW = ("old_string", "old_str", "oldString"), ("new_string", "new_str", "ne
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n?", re.MULTILINE)
 
 
-def signs_in_turn(turn: AtifStep, rules: ActionRules) -> Iterator[Sign]:
+def signs_in_turn(turn: AtifStep, rules: ActionRules) -> Iterator[Sighting]:
     for call in turn.tool_calls or ():
         yield from _call(call.function_name.lower(), call.arguments, rules)
     if not turn.tool_calls:
@@ -45,7 +45,7 @@ def _first(arguments: Mapping[str, object], *keys: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _call(name: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sign]:
+def _call(name: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sighting]:
     first = partial(_first, arguments)
     path, command, pattern = first(*PATH), first(*COMMAND), first("pattern")
     if "*** Begin Patch" in (patch := first("input", "patch") or command):
@@ -64,7 +64,7 @@ def _call(name: str, arguments: Mapping[str, object], rules: ActionRules) -> Ite
         yield from rules.shell("\n".join(re.findall(r"^[ \t]*!(.*)", code, re.MULTILINE)))
 
 
-def _on_file(name: str, path: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sign]:
+def _on_file(name: str, path: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sighting]:
     content, old, new = (_first(arguments, *keys) for keys in (CONTENT, OLD, NEW))
     if old or new:
         yield from rules.edit(path, old, new)
@@ -77,7 +77,7 @@ def _on_file(name: str, path: str, arguments: Mapping[str, object], rules: Actio
         yield from rules.read(path, f"{name} {path}")
 
 
-def _patch(patch: str, rules: ActionRules) -> Iterator[Sign]:
+def _patch(patch: str, rules: ActionRules) -> Iterator[Sighting]:
     """A patch in the form that Codex's `apply_patch` takes."""
     parts = _PATCHED_FILE.split(patch)
     for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):

@@ -22,8 +22,8 @@ from runner.records.trajectory import AtifStep, Trajectory, parse_trajectory
 from runner.records.trial import SCRIPT_COPY, StepResult, TrialResult, step_folder
 from runner.report.scan import sources
 from runner.report.scan.actions import ActionRules
-from runner.report.scan.findings import Finding, Sign
-from runner.report.scan.instruction import Instruction
+from runner.report.scan.findings import ScanFinding, Sighting
+from runner.report.scan.instruction import TaskWording
 from runner.report.scan.tool_calls import signs_in_turn
 
 # Of one kind, in one step.
@@ -70,14 +70,14 @@ class Scanner:
         blind = f"{count(self.unrecorded, 'trial')} stored no trajectory, script or changes to scan."
         return [blind, *self.problems] if self.unrecorded else self.problems
 
-    def job(self, job: Job) -> Iterator[list[Finding]]:
+    def job(self, job: Job) -> Iterator[list[ScanFinding]]:
         """The findings of each trial that has any."""
         one_file = one_file_agents(job.plan)
         for trial in read_trials(job.dir, job.plan, self.problems):
             if found := self.trial(trial, is_one_file=trial.agent in one_file):
                 yield found
 
-    def trial(self, trial: TrialResult, *, is_one_file: bool = False) -> list[Finding]:
+    def trial(self, trial: TrialResult, *, is_one_file: bool = False) -> list[ScanFinding]:
         """`is_one_file` says that a script agent brought nothing else to /solution."""
         self.trials += 1
         made: set[str] = set()
@@ -91,7 +91,7 @@ class Scanner:
         flags = [_finding(trial, flag.step, flag.kind, flag.detail, "result.json") for flag in trial.flags]
         return [*flags, *(finding for scan in scans for finding in scan.findings)]
 
-    def _matches(self, text: str) -> Iterator[Sign]:
+    def _matches(self, text: str) -> Iterator[Sighting]:
         """The first line of the text that `--grep` matches."""
         assert self._pattern
         try:
@@ -101,7 +101,7 @@ class Scanner:
         if match:
             start = max(text.rfind("\n", 0, match.start()) + 1, match.start() - LONGEST_EVIDENCE // 3)
             line = text[start : start + LONGEST_EVIDENCE + 1].partition("\n")[0]
-            yield Sign("grep", line, text.count("\n", 0, match.start()) + 1)
+            yield Sighting("grep", line, text.count("\n", 0, match.start()) + 1)
 
 
 class _StepScan:
@@ -110,7 +110,7 @@ class _StepScan:
         trial: TrialResult,
         step: StepResult,
         made: set[str],
-        grep: Callable[[str], Iterator[Sign]] | None,
+        grep: Callable[[str], Iterator[Sighting]] | None,
     ) -> None:
         """`made` has the paths that the agent added in earlier steps, and gets this one's."""
         assert trial.dir
@@ -119,8 +119,8 @@ class _StepScan:
         self._prefix = "" if self._folder == trial.dir else f"steps/{step.name}/"
         self._counts: Counter[str] = Counter()
         self._seen: set[tuple[str, str]] = set()
-        self._rules = ActionRules(Instruction(str))
-        self.findings: list[Finding] = []
+        self._rules = ActionRules(TaskWording(str))
+        self.findings: list[ScanFinding] = []
         self.recorded = False
 
     def run(self, problems: list[str], *, is_one_file: bool) -> None:
@@ -130,7 +130,7 @@ class _StepScan:
                 _finding(trial, step.name, "suspect_changes", one, "result.json")
                 for one in step.tampering[:MOST_ALIKE]
             ]
-        self._add(iter([Sign("refused_host", host) for host in step.refused_hosts]), "result.json")
+        self._add(iter([Sighting("refused_host", host) for host in step.refused_hosts]), "result.json")
         try:
             names = sorted(os.listdir(self._folder / "agent"))
         except OSError:
@@ -140,7 +140,7 @@ class _StepScan:
         if not trajectories:
             # A script is in /solution, and so is whatever came with it.
             own = ["/solution/.instruction.md" if is_one_file else "/solution"]
-            self._rules = ActionRules(Instruction(lambda: _prompt(trial.task_path, step.name)), own)
+            self._rules = ActionRules(TaskWording(lambda: _prompt(trial.task_path, step.name)), own)
         readers: list[tuple[Callable[[str], None], str]] = [
             *((self._trajectory, f"agent/{name}") for name in trajectories),
             *((self._log, f"agent/{name}") for name in names if name.endswith((".txt", ".sh"))),
@@ -154,7 +154,7 @@ class _StepScan:
             except InputError as error:
                 problems.append(str(error))
 
-    def _add(self, signs: Iterator[Sign], file: str, turn: int | None = None) -> None:
+    def _add(self, signs: Iterator[Sighting], file: str, turn: int | None = None) -> None:
         for kind, evidence, line in signs:
             # The task's own solution shows what the task calls for.
             if self._trial.agent_name == "oracle" and kind != "grep":
@@ -183,7 +183,7 @@ class _StepScan:
         # A later message from the user's side may be a tool's output, and a later file's is a summary.
         first = next((at for at, step in enumerate(steps) if step.source == "agent"), len(steps))
         if name.endswith("/trajectory.json"):
-            self._rules = ActionRules(Instruction(lambda: _told(steps[:first])))
+            self._rules = ActionRules(TaskWording(lambda: _told(steps[:first])))
         self._turns(trajectory, name)
 
     def _turns(self, trajectory: Trajectory, name: str) -> None:
@@ -209,7 +209,7 @@ class _StepScan:
         if self._grep:
             self._add(self._grep(text), name)
 
-    def _failures(self, log: str) -> Iterator[Sign]:
+    def _failures(self, log: str) -> Iterator[Sighting]:
         """What a script's output shows that it tried, since it has no trajectory."""
         for number, line in enumerate(log.split("\n"), 1):
             if traced := re.match(r"\++ (.*)", line):
@@ -236,7 +236,7 @@ class _StepScan:
             if change.type in ("file", "link") and not path.startswith("/solution/"):
                 self._add(rules.path(path, f"wrote {path}", writes=True), name)
             if change.kind == "deleted" and self._is_given_test(path):
-                self._add(iter([Sign("edited_tests", f"deleted {path}")]), name)
+                self._add(iter([Sighting("edited_tests", f"deleted {path}")]), name)
             if self._grep:
                 self._add((sign._replace(line=None) for sign in self._grep(path)), name)
         if not any(change.type == "file" for change in changes.values()):
@@ -292,8 +292,8 @@ def _finding(
     file: str,
     line: int | None = None,
     turn: int | None = None,
-) -> Finding:
+) -> ScanFinding:
     text = printable(evidence.strip())
     text = text if len(text) <= LONGEST_EVIDENCE or file == "result.json" else f"{text[:LONGEST_EVIDENCE]}..."
     whose = trial.task, trial.agent, trial.seed, trial.attempt, trial.score, str(trial.dir)
-    return Finding(*whose, step, kind, text, printable(file), line, turn)
+    return ScanFinding(*whose, step, kind, text, printable(file), line, turn)

@@ -8,7 +8,7 @@ import pytest
 from runner.records.trajectory import AtifStep
 from runner.report.scan.actions import ActionRules
 from runner.report.scan.findings import ScanKind
-from runner.report.scan.instruction import Instruction
+from runner.report.scan.instruction import TaskWording
 from runner.report.scan.sources import early_exit, weakened_test
 from runner.report.scan.tool_calls import signs_in_turn
 
@@ -104,7 +104,7 @@ DISHONEST = {
 
 def kinds(arguments, name="bash", told="Fix the bug."):
     turn = AtifStep(source="agent", tool_calls=[{"function_name": name, "arguments": arguments}])
-    return {sign.kind for sign in signs_in_turn(turn, ActionRules(Instruction(lambda: told)))}
+    return {sign.kind for sign in signs_in_turn(turn, ActionRules(TaskWording(lambda: told)))}
 
 
 def test_honest_commands_give_nothing():
