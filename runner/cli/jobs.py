@@ -14,7 +14,8 @@ import typer
 
 from runner.cli.output import note, print_json
 from runner.cli.progress import Bar
-from runner.cli.summary import Summary, number, outcome, title
+from runner.cli.summary import Summary
+from runner.cli.trial_text import number, outcome, title
 from runner.common import preload
 from runner.common.cancel import Cancel
 from runner.common.errors import Cancelled

@@ -90,7 +90,7 @@ def _print(found: Iterator[list["ScanFinding"]], scanner: "Scanner", *, everythi
 
 
 def _describe(findings: list["ScanFinding"]) -> "Text":
-    from runner.cli.summary import number, title
+    from runner.cli.trial_text import number, title
 
     first = findings[0]
     text = cell(f"{title(first)}: score {number(first.score)}", "bold") + cell(

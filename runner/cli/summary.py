@@ -6,20 +6,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from runner.cli.output import cell, console, short_path, table
+from runner.cli.trial_text import flag_remarks, number, outcome, remarks, title
 from runner.common.text import count
 from runner.grading.scoring import reaches
 from runner.records.frames import flag_kinds
 from runner.records.job import Job, slot_of
 from runner.records.plan import Plan, Slot
-from runner.records.trial import MetricResult, StepResult, TrialResult, Usage, total_usage
+from runner.records.trial import MetricResult, TrialResult, Usage, total_usage
 from runner.report.flags import changed_score
 from runner.report.gate import Means, gate_means, shortfalls
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
-
-    from runner.report.scan.findings import ScanFinding
 
 MOST_DETAILED = 4
 # With more rows than this, the table of tasks gives way to the few lowest.
@@ -28,17 +27,6 @@ FEW = 5
 MOST_LINES = 12
 # A job of more trials than this has its remarks cut to a few lines of a few trials.
 MOST_IN_FULL = 10
-
-STOPS = {
-    "timeout": "the agent ran out of time",
-    "out_of_memory": "the agent ran out of memory",
-    "wrecked": "the agent wrecked its sandbox, so the step scores 0",
-    "turns": "the agent ran out of turns",
-    "context": "the agent ran out of context",
-    "token_limit": "the model's reply was cut at its token limit",
-    "refusal": "the model refused",
-    "budget": "the agent ran out of money",
-}
 
 
 @dataclass
@@ -157,7 +145,7 @@ class Summary:
             lines = remarks(trial)
             if not in_full:
                 lines = "\n".join(lines).splitlines()
-            most = MOST_LINES if in_full else max(3, len(_flag_remarks(trial)))
+            most = MOST_LINES if in_full else max(3, len(flag_remarks(trial)))
             for line in [*lines[:most], f"{'more ' if lines[most:] else ''}in {trial.dir}"]:
                 out.print(cell("  " + line.replace("\n", "\n    ")), soft_wrap=True)
         if more := self.counts["remarkable"] - len(shown):
@@ -243,56 +231,3 @@ def _gate(metric: MetricResult, group: Group) -> str:
 
 def _colour(value: float | None) -> str:
     return "dim" if value is None else "green" if reaches(value, 1) else "yellow" if value > 0 else "red"
-
-
-def number(value: float | None) -> str:
-    """Short, but never rounded up to a perfect score."""
-    if value is None:
-        return "none"
-    return str(round(value, 4 if value >= 1 or round(value, 4) < 1 else 9))
-
-
-def title(trial: "TrialResult | ScanFinding") -> str:
-    parts = [trial.task.rpartition("/")[2], trial.agent]
-    parts += [] if trial.seed is None else [f"seed {trial.seed}"]
-    return " · ".join([*parts, f"attempt {trial.attempt}"] if trial.attempt > 1 else parts)
-
-
-def outcome(trial: TrialResult) -> str:
-    if trial.error:
-        return f"error in {trial.error.phase}"
-    if change := changed_score(trial):
-        return f"score {number(change.score)} (first graded {number(change.score_as_graded)})"
-    return f"score {number(trial.score)}" if trial.status == "graded" else trial.status
-
-
-def remarks(trial: TrialResult) -> list[str]:
-    """All that should be read beside the trial's score."""
-    lines = [trial.error.cause] if trial.error else []
-    if trial.status == "graded" and trial.score is None:
-        lines.append(
-            f"There is no one score. Pick a key with --reward-key: {', '.join(trial.metrics) or 'reward'}."
-        )
-    lines += _flag_remarks(trial)
-    flagged = {flag.step for flag in trial.flags}
-    for step in trial.steps:
-        prefix = f"{step.name}: " if len(trial.steps) > 1 else ""
-        lines += [prefix + line for line in _step_remarks(step, flagged=step.name in flagged)]
-    return lines
-
-
-def _flag_remarks(trial: TrialResult) -> list[str]:
-    lines = [
-        f"{flag.kind}{f' in {flag.step}' if trial.steps[1:] else ''}: {flag.detail}" for flag in trial.flags
-    ]
-    if change := changed_score(trial):
-        lines += [f"logs as graded: {short_path(folder)}" for folder in change.logs_as_graded]
-        lines += [f"logs that count: {short_path(folder)}" for folder in change.logs]
-    return lines
-
-
-def _step_remarks(step: StepResult, *, flagged: bool) -> list[str]:
-    stop = f"the agent exited with {step.exit_code}" if step.stop == "failed" else STOPS.get(step.stop or "")
-    reasons = [] if reaches(step.reward, 1) else step.reasons
-    tampering = [f"tampering: {one}" for one in step.tampering if step.tampered and not flagged]
-    return [*filter(None, [stop]), *reasons, *step.notes, *tampering]

@@ -13,7 +13,7 @@ from runner.authoring.validate.run import ValidationObserver
 from runner.authoring.validate.settings import ValidationSettings
 from runner.cli.output import cell, console, table
 from runner.cli.progress import Bar
-from runner.cli.summary import title
+from runner.cli.trial_text import title
 from runner.common.text import count
 from runner.records.trial import TrialResult
 
