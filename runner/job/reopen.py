@@ -81,7 +81,8 @@ def _saved(folder: Path, changes: Mapping[str, Any]) -> tuple[Plan, JobSettings]
     plan = job.plan
     if plan is None:
         raise InputError(
-            f"{folder} is a job of Harbor's. `runner report` reads it; to run it, use `runner run`."
+            f"{folder} has no plan to run: it is a job of Harbor's, or a session's keep_in folder. "
+            "`runner report` reads it; to run its tasks, use `runner run`."
         )
     old, new = plan.settings.get("trial", {}), changes.get("trial", {})
     trial = {**old, **new}

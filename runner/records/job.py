@@ -29,7 +29,7 @@ class Job:
     def __init__(self, folder: Path, plan: Plan | None) -> None:
         self.dir = folder
         self.name = folder.name
-        # None for a job of Harbor's, and for the trials of a validation.
+        # None for a job of Harbor's, a session's kept trials, and a validation.
         self.plan = plan
 
     @property

@@ -99,7 +99,7 @@ def write_plan(job: Path, plan: Plan) -> None:
 
 
 def read_plan(job: Path) -> Plan | None:
-    """The job's plan. None for a job of Harbor's, and for a validation."""
+    """The job's plan. None for a job of Harbor's, a session's kept trials, and a validation."""
     if (job / VALIDATION).is_file():
         _refuse_newer(_read_document(job / VALIDATION), job / VALIDATION)
     document = _read_document(job / "config.json")
