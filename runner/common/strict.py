@@ -36,7 +36,6 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_n
 NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_no_bool)]
 Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_no_bool)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_no_bool)]
-PositiveCount = Annotated[int, Field(gt=0), BeforeValidator(_no_bool)]
 Text = Annotated[str, Field(min_length=1)]
 NonBlank = Annotated[str, AfterValidator(_not_blank)]
 

@@ -1,4 +1,4 @@
-"""Text for messages: escaping control characters, and counting nouns."""
+"""Text for messages: control characters, colours, cuts, counts and lists."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,14 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 def printable(text: object) -> str:
     """Spell out control characters, so that the text cannot drive a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def without_colour(output: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*m", "", output)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def count(number: int, noun: str) -> str:

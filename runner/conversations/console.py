@@ -1,6 +1,6 @@
 """The lines that `runner test` prints."""
 
-from runner.common.text import count
+from runner.common.text import count, shortened
 from runner.conversations.matchers import same_tool, show
 from runner.records.test_report import CaseResult, SuiteReport, ToolInvocation, TurnResult
 
@@ -64,5 +64,4 @@ def _mark(passed: bool) -> str:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= LONGEST_REASON else f"{line[:LONGEST_REASON]}..."
+    return shortened(" ".join(text.split()), LONGEST_REASON)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.common.errors import TaskFailure
+from runner.common.text import without_colour
 from runner.grading.rewards import Verdict
 from runner.records.trial import FlagKind
 from runner.sandbox.protocol import SandboxWrecked
@@ -18,7 +19,6 @@ MOST_LOGS = 20
 SUMMARY = re.compile(
     r"\b\d+ (passed|passing)\b|^Ran [1-9]\d* tests? in|^ok\s|^PASS$|% tests passed|^\W{1,3} ?pass [1-9]", re.M
 )
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 @dataclass(frozen=True)
@@ -62,4 +62,4 @@ def read_output(folder: Path, names: Sequence[str]) -> str:
                 start = file.read(MOST_BYTES // 2)
                 file.seek(max(len(start), file.seek(0, 2) - MOST_BYTES // 2))
                 texts.append((start + file.read()).decode(errors="replace"))
-    return _COLOUR.sub("", "\n".join(texts))
+    return without_colour("\n".join(texts))

@@ -3,18 +3,18 @@
 import os
 import re
 
+from runner.common.text import shortened, without_colour
+from runner.grading.grading import OUTPUT
 from runner.records.trial import StepResult, TrialResult, step_folder
 from runner.report.flags import changed_score
 from runner.report.model import passed
 from runner.viewer.folder import Folder, NotFound
 
-OUTPUT = "test-stdout.txt"
 # Of the tests' output, so much of the end is searched.
 SEARCHED_BYTES = 65_536
 MOST_LINES = 10
 LONGEST_LINE = 300
 LONGEST_WHY = 140
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # The surest signs first: a test runner's own verdicts, then an exception, then words that scripts use.
 _FAILURES = (
     re.compile(r"^(FAILED\b(?! \()|ERROR[: ].*(::|\.py|\()|(--- )?FAIL\b|not ok\b|[✗✕✘] )|\.\.\. FAILED$"),
@@ -33,7 +33,7 @@ def why(trial: TrialResult) -> str:
         return change.why
     reasons = (reason for step in trial.steps for reason in step.reasons or failing_lines(trial, step))
     text = f"{trial.error.kind}: {trial.error.cause}" if trial.error else next(reasons, "")
-    return text if len(text) <= LONGEST_WHY else f"{text[:LONGEST_WHY]}..."
+    return shortened(text, LONGEST_WHY)
 
 
 def tests_reasons(step: StepResult) -> list[str]:
@@ -61,7 +61,7 @@ def output_lines(trial: TrialResult, step: StepResult, logs: str) -> list[str]:
     try:
         with folder.open(folder.locate(os.path.relpath(name, trial.dir))) as file:
             start = file.seek(max(0, os.fstat(file.fileno()).st_size - SEARCHED_BYTES))
-            text = _COLOUR.sub("", file.read(SEARCHED_BYTES).decode(errors="replace"))
+            text = without_colour(file.read(SEARCHED_BYTES).decode(errors="replace"))
     except (NotFound, ValueError):
         return []
     lines = text.splitlines()
