@@ -18,6 +18,8 @@ from runner.sandbox.archive import Member
 
 Progress = Callable[[str], None]
 ConnectionHandler = Callable[[socket.socket], None]
+# What an entrypoint is given to run, where nothing names a command.
+IDLE_COMMAND = ("sh", "-c", "sleep infinity")
 
 
 class SandboxError(RunnerError):

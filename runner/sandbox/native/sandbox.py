@@ -29,6 +29,7 @@ from runner.sandbox.native.snapshots import NativeSnapshots, is_snapshot
 from runner.sandbox.native.storage import StorageMeter
 from runner.sandbox.native.store import SandboxStore
 from runner.sandbox.protocol import (
+    IDLE_COMMAND,
     Change,
     Command,
     Container,
@@ -41,7 +42,6 @@ from runner.sandbox.protocol import (
     Terminal,
 )
 
-IDLE_COMMAND = ("sh", "-c", "sleep infinity")
 # Failures that come from the state of the files, not from the machine.
 _FILE_TROUBLE = (
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOTEMPTY, errno.ELOOP),

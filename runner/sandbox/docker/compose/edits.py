@@ -9,8 +9,7 @@ from runner.sandbox.compose.documents import Model
 from runner.sandbox.compose.reader import HOST_LOGS, MAIN
 from runner.sandbox.compose.variables import read_env_file
 from runner.sandbox.docker.containers.launch import keep_alive
-from runner.sandbox.docker.containers.sandbox import IDLE_COMMAND
-from runner.sandbox.protocol import Compose, Image, SandboxSpec
+from runner.sandbox.protocol import IDLE_COMMAND, Compose, Image, SandboxSpec
 
 # With no address of its own on the bridge, the host cannot be reached over it either.
 _NO_GATEWAY = {"com.docker.network.bridge.inhibit_ipv4": "true"}

@@ -9,11 +9,11 @@ from runner.sandbox.archive import Member
 from runner.sandbox.docker.containers import scripts
 from runner.sandbox.docker.containers.container import IN_THE_WAY
 from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER
-from runner.sandbox.docker.containers.sandbox import IDLE_COMMAND, DockerSandbox
+from runner.sandbox.docker.containers.sandbox import DockerSandbox
 from runner.sandbox.docker.containers.snapshots import DockerSnapshots
 from runner.sandbox.docker.engine.client import Engine, Refused
 from runner.sandbox.docker.engine.stream import Stream
-from runner.sandbox.protocol import Resources, SandboxWrecked
+from runner.sandbox.protocol import IDLE_COMMAND, Resources, SandboxWrecked
 
 _HOSTS = Member(
     "/etc/hosts", b"127.0.0.1\tlocalhost sandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n", 0o644

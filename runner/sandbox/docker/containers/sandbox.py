@@ -22,6 +22,7 @@ from runner.sandbox.docker.containers.upper_layer import read_changes
 from runner.sandbox.docker.engine.client import Refused
 from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.protocol import (
+    IDLE_COMMAND,
     Change,
     Command,
     Container,
@@ -33,7 +34,6 @@ from runner.sandbox.protocol import (
     Terminal,
 )
 
-IDLE_COMMAND = ("sh", "-c", "sleep infinity")
 STORAGE_POLL_SECONDS = 2
 # How unpacking fails against a writer that could not be frozen, such as a service on a shared volume.
 _RACED = ("directory not empty", "file exists", "is a directory")

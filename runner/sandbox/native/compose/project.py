@@ -18,8 +18,9 @@ from runner.sandbox.compose.reader import MAIN, start_order
 from runner.sandbox.native.compose.service import Service
 from runner.sandbox.native.compose.support import limits_of
 from runner.sandbox.native.runtime import Attachments, Runtime
-from runner.sandbox.native.sandbox import IDLE_COMMAND, NativeSandbox, Volume
+from runner.sandbox.native.sandbox import NativeSandbox, Volume
 from runner.sandbox.protocol import (
+    IDLE_COMMAND,
     BuildError,
     BuildTimeout,
     Compose,
