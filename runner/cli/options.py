@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from runner.common.errors import InputError
+from runner.sandbox import BACKENDS
 
 
 def option(*flags: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
@@ -30,7 +31,7 @@ BackendName = Annotated[
     option(
         "--env",
         "-e",
-        metavar="native|docker",
+        metavar="|".join(BACKENDS),
         text="The back end. Default: RUNNER_BACKEND, else docker if it answers, else native.",
     ),
 ]

@@ -1,17 +1,13 @@
-"""The table of back ends, and choosing one. A new back end is a `Plugin` and a line here."""
+"""Choosing a back end, and opening it."""
 
 import os
+import pkgutil
 
-from runner.sandbox.docker.plugin import DockerPlugin
-from runner.sandbox.native.plugin import NativePlugin
+from runner.sandbox import BACKENDS
 from runner.sandbox.plugin import Plugin
 from runner.sandbox.protocol import Backend, BackendOptions, UnknownBackend
 
-# The default is the last that is usable here, or else the first.
-PLUGINS: dict[str, Plugin] = {
-    "native": NativePlugin(),
-    "docker": DockerPlugin(),
-}
+PLUGINS: dict[str, Plugin] = {name: pkgutil.resolve_name(where)() for name, where in BACKENDS.items()}
 NAMES = tuple(PLUGINS)
 
 

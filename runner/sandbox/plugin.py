@@ -34,7 +34,7 @@ class Pruned:
 
 
 class Plugin(Protocol):
-    """Each is listed in `backends.PLUGINS`, and imports its back end only when a method needs it."""
+    """Each is listed in `runner.sandbox.BACKENDS`, and imports its back end only when a method needs it."""
 
     # Its name in a sentence.
     title: str

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from runner.common.errors import MachineError
-from runner.sandbox.plugin import Diagnosis, ListedImage, Pruned
+from runner.sandbox.plugin import Diagnosis, ListedImage, Plugin, Pruned
 from runner.sandbox.protocol import Backend, BackendOptions, BasesShared, Progress
 
 PROBE_SECONDS = 5
 
 
-class DockerPlugin:
+class DockerPlugin(Plugin):
     title = "Docker"
 
     def is_usable(self) -> bool:

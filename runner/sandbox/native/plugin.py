@@ -6,14 +6,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.sandbox.plugin import Diagnosis, ListedImage, Pruned
+from runner.sandbox.plugin import Diagnosis, ListedImage, Plugin, Pruned
 from runner.sandbox.protocol import BackendOptions, Progress
 
 if TYPE_CHECKING:
     from runner.sandbox.native.backend import NativeBackend
 
 
-class NativePlugin:
+class NativePlugin(Plugin):
     title = "The native back end"
 
     def is_usable(self) -> bool:
