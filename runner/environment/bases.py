@@ -17,7 +17,7 @@ def check_bases(task: Task, backend: Backend, settings: TrialSettings) -> None:
     """Raise BuildError for a base that is neither stored nor allowed to be pulled. No registry is asked."""
     seed = task.record.seeds[0] if task.seeded else None
     for environment in environments_of(task, settings):
-        for name in _bases(source_of(environment, seed, settings, backend)):
+        for name in _bases(source_of(environment, seed, settings)):
             choose_base(
                 name,
                 settings.replace_images,

@@ -25,14 +25,14 @@ def compose_of(environment: Environment, settings: TrialSettings) -> Compose | N
     return Compose(environment.compose, variables, settings.scaled(environment.build_timeout), bundle)
 
 
-def source_of(
-    environment: Environment, seed: int | None, settings: TrialSettings, backend: Backend
-) -> ImageSource:
+def source_of(environment: Environment, seed: int | None, settings: TrialSettings) -> ImageSource:
     timeout = settings.scaled(environment.build_timeout)
     if environment.image:
         return ImageSource(reference=environment.image, timeout=timeout)
     if not environment.dockerfile and (compose := compose_of(environment, settings)):
-        if source := backend.compose_source(compose):
+        from runner.sandbox.compose.checks import main_source
+
+        if source := main_source(compose):
             return source
         raise BuildError(
             f"{compose.file} gives the service main no image. Add one, or a Dockerfile beside it."
@@ -89,7 +89,5 @@ def prepare(task: Task, backend: Backend, progress: Progress) -> list[Image]:
     """Build every image that the task's own seeds need."""
     settings = TrialSettings()
     seeds = task.record.seeds if task.seeded else (None,)
-    sources = [
-        source_of(one, seed, settings, backend) for one in environments_of(task, settings) for seed in seeds
-    ]
+    sources = [source_of(one, seed, settings) for one in environments_of(task, settings) for seed in seeds]
     return [backend.build(source, progress) for source in dict.fromkeys(sources)]

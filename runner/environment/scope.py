@@ -105,9 +105,7 @@ class Scope(ExitStack):
         return step_folder(self.folder, step.name, len(self.task.steps))
 
     def image_of(self, environment: Environment) -> Image:
-        image = self.host.images.get(
-            self.task, source_of(environment, self.seed, self.settings, self.backend)
-        )
+        image = self.host.images.get(self.task, source_of(environment, self.seed, self.settings))
         if not is_root(image.user) and not self.backend.abilities.second_user:
             raise TaskFailure(
                 "UnsupportedError", f"The image cannot run: {NO_SECOND_USER.format(user=image.user)}"

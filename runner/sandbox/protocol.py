@@ -355,9 +355,6 @@ class Backend(Protocol):
     def check_compose(self, compose: Compose) -> None:
         """Raise whatever would keep this compose file from running, without starting anything."""
 
-    def compose_source(self, compose: Compose) -> ImageSource | None:
-        """The image that the compose file itself gives `main`, if it gives one."""
-
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> Sandbox:
         """Start a sandbox. `files` are written as by `Sandbox.put` before anything runs in it."""
 

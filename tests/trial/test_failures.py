@@ -268,7 +268,7 @@ def test_a_build_that_failed_on_a_full_disk_is_tried_again(native, tmp_path, mon
         raise BuildError("No space left on device")
 
     task, images = load_task(write_task(tmp_path / "task")), Host(native).images
-    source = source_of(task.environment, None, TrialSettings(), native)
+    source = source_of(task.environment, None, TrialSettings())
     with monkeypatch.context() as patch:
         patch.setattr(disk, "FULL_BYTES", math.inf)
         patch.setattr(native, "build", fail)

@@ -16,6 +16,7 @@ from runner.environment.scope import log_folders
 from runner.integrations.harbor.environment import SandboxEnvironment
 from runner.integrations.hosted import HostedSandbox, native_backend, off_the_loop
 from runner.sandbox.archive import Member
+from runner.sandbox.compose.checks import main_source
 from runner.sandbox.protocol import Compose, ImageSource, Resources, Sandbox, SandboxError, SandboxSpec
 
 # Harbor keeps its own clock, with its multipliers, and stops waiting. This only ends a build that hangs.
@@ -111,7 +112,7 @@ class NativeEnvironment(SandboxEnvironment):
         if should_use_prebuilt_docker_image(folder, docker_image=reference, force_build=force_build):
             return ImageSource(reference=reference, timeout=BUILD_SECONDS)
         dockerfile = folder / "Dockerfile"
-        source = native_backend().compose_source(compose) if compose and not dockerfile.exists() else None
+        source = main_source(compose) if compose and not dockerfile.exists() else None
         return source or ImageSource(dockerfile=dockerfile, context=folder, timeout=BUILD_SECONDS)
 
     def _compose(self) -> Compose | None:

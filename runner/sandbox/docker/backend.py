@@ -9,7 +9,6 @@ from pathlib import Path
 
 from runner.common.cancel import CloseOnce
 from runner.sandbox.archive import Member
-from runner.sandbox.compose.checks import main_source
 from runner.sandbox.docker.compose.project import ComposeProject, check_project
 from runner.sandbox.docker.containers.launch import launch
 from runner.sandbox.docker.containers.ports import PYTHON_IMAGE, Ports
@@ -83,9 +82,6 @@ class DockerBackend:
 
     def check_compose(self, compose: Compose) -> None:
         check_project(compose, self.options)
-
-    def compose_source(self, compose: Compose) -> ImageSource | None:
-        return main_source(compose)
 
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> DockerSandbox:
         name = self._resources.owner.new_name()

@@ -73,11 +73,6 @@ class NativeBackend:
 
         supported_model(compose, self.options, Resources())
 
-    def compose_source(self, compose: Compose) -> ImageSource | None:
-        from runner.sandbox.compose.checks import main_source
-
-        return main_source(compose)
-
     def start(self, spec: SandboxSpec, files: Sequence[Member] = ()) -> Sandbox:
         if not spec.compose:
             return self.runtime.start(self._layers_of(spec.image), spec, files)
