@@ -5,12 +5,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from runner.agents import PROGRAMS
 from runner.common.errors import InputError
 
 AgentKind = Literal["oracle", "nop", "trap", "script", "model", "file", "installed", "class", "harbor"]
-_BY_NAME: dict[str, AgentKind] = {
-    "oracle": "oracle", "nop": "nop", "model": "model", "claude-code": "installed", "codex": "installed",
-}  # fmt: skip
+_BY_NAME: dict[str, AgentKind] = {"oracle": "oracle", "nop": "nop", "model": "model"}
 _BY_PREFIX: dict[str, AgentKind] = {"trap:": "trap", "script:": "script", "harbor:": "harbor"}
 
 
@@ -21,12 +20,14 @@ def parse_agent(name: str) -> tuple[AgentKind, str]:
             return kind, name.removeprefix(prefix)
     if name in _BY_NAME:
         return _BY_NAME[name], name
+    if name in PROGRAMS:
+        return "installed", name
     if name.lower().endswith((".yaml", ".yml")):
         return "file", name
     if ":" in name:
         return "class", name
     raise InputError(
-        f"There is no agent {name!r}. Use oracle, nop, trap:NAME, script:PATH, claude-code, codex, "
+        f"There is no agent {name!r}. Use oracle, nop, trap:NAME, script:PATH, {', '.join(PROGRAMS)}, "
         "harbor:NAME, module:Class or the path of an agent.yaml; or give -m alone."
     )
 

@@ -3,7 +3,8 @@
 import uuid
 from dataclasses import replace
 
-from runner.agents.installed import CODEX, layer
+from runner.agents.installed import layer
+from runner.agents.installed.codex import CODEX
 from runner.agents.installed.program import PROGRAM_DIR
 from runner.sandbox.protocol import Command, ImageSource, SandboxSpec
 from tests.support.bundles import DOCKERFILE, write_files

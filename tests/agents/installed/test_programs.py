@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from runner.agents.installed import PROGRAMS, installed_agent
+from runner.agents.installed import installed_agent, program_named
 from runner.agents.installed.npm import registry_for
 from runner.agents.spec import AgentSpec
 from runner.common.errors import InputError
@@ -128,7 +128,9 @@ def test_it_solves_a_task_and_the_key_is_nowhere_to_be_found(run, vendor, backen
     assert not {"WebSearch", "WebFetch", "web_search"} & set(ran.requests[0].tools)
 
     trajectory, usage = ran.trajectory(), ran.result["steps"][0]["usage"]
-    assert trajectory["agent"]["version"] == ran.result["agent_version"] == PROGRAMS[vendor.agent].version
+    assert (
+        trajectory["agent"]["version"] == ran.result["agent_version"] == program_named(vendor.agent).version
+    )
     replies = [step for step in trajectory["steps"] if step["source"] == "agent"]
     assert [("tool_calls" in step, "observation" in step) for step in replies] == [(1, 1), (1, 1), (0, 0)]
     assert (usage["input_tokens"], usage["output_tokens"]) == (30, 15)

@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import pytest
 
-from runner.agents.installed import CLAUDE_CODE, CODEX
+from runner.agents.installed.claude_code import CLAUDE_CODE
+from runner.agents.installed.codex import CODEX
 from runner.agents.installed.transcript import Transcript
 from runner.agents.trajectory import TrajectoryWriter
 from runner.common.cancel import Cancel
