@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runner.common.errors import InputError
+from runner.common.text import listed
 from runner.sandbox.compose.checks import check_model
 from runner.sandbox.compose.documents import Model
 from runner.sandbox.compose.reader import HOST_LOGS, MAIN, read_model
@@ -34,10 +35,8 @@ def supported_model(compose: Compose, options: BackendOptions, resources: Resour
     """Read the file, and raise whatever would keep it from running here."""
     model = read_model(compose, resources)
     if keys := list(dict.fromkeys([*_other_keys(model, _FILE, ""), *_other_mounts(model)])):
-        more = f" and {len(keys) - _MOST_NAMED} more" if len(keys) > _MOST_NAMED else ""
         raise NeedsDocker(
-            f"{compose.file} has {', '.join(keys[:_MOST_NAMED])}{more}, "
-            "which the native back end does not support."
+            f"{compose.file} has {listed(keys, _MOST_NAMED)}, which the native back end does not support."
         )
     check_model(compose, model, options)
     for name, service in model["services"].items():
