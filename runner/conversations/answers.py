@@ -10,6 +10,7 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\s*(\{)?")
 _EQUALS = re.compile(r"[ )}$*]*[=≈][ $*]*")
 # Such as 3D and 10K, which are seldom the answer when the reply has a plain number too.
 _WORD = re.compile(r"\d+[A-Z]\w*")
+_OR = re.compile(r"\S+ or (?:maybe |perhaps )?[-*$]*")
 _BOLD = re.compile(r"\*\*[^*\n]+\*\*|__[^_\n]+__")
 
 
@@ -17,9 +18,9 @@ class NoAnswer(ValueError):
     """The text does not give one number that can be used."""
 
 
-def only_number(text: str) -> WrittenNumber | None:
+def only_number(text: str, *, scaled: bool = True) -> WrittenNumber | None:
     """The number, if the text is nothing else."""
-    text = plain(text).strip().removesuffix(".").removesuffix("。")
+    text = plain(text, scaled=scaled).strip().removesuffix(".").removesuffix("。")
     if maths := re.fullmatch(r"\$\$?([^$]+)\$\$?|\\[(\[](.+)\\[)\]]", text, re.S):
         text = maths[1] or maths[2]
     if whole := whole_number(text):
@@ -28,20 +29,20 @@ def only_number(text: str) -> WrittenNumber | None:
     return first if first and first.value is not None and text.strip(" *_`})") == first.text else None
 
 
-def find_answer(text: str, *, strict: bool = False) -> WrittenNumber:
+def find_answer(text: str, *, strict: bool = False, scaled: bool = True) -> WrittenNumber:
     """The whole text if it is a number; else the one in a box, after "answer" or "=", in bold, or alone."""
-    if whole := only_number(text):
+    if whole := only_number(text, scaled=scaled):
         return whole
     if strict:
         raise NoAnswer("no number found: with extract: strict, the whole reply must be a number")
-    text = plain(text)
+    text = plain(text, scaled=scaled)
     if (box := _last_box(text)) is not None:
         return _only_one(list(numbers_in(re.split("[=≈]", box)[-1])), "no number found in \\boxed{}")
     numbers = [number for number in numbers_in(text) if not _is_working(number, text)]
     last_answer = max((match.end() for match in _ANSWER.finditer(text)), default=-1)
     for mark in (last_answer, max(text.rfind("="), text.rfind("≈"))):
         if mark >= 0 and (after := [number for number in numbers if number.start >= mark]):
-            return after[0]
+            return _only_one(after[: 2 if _is_hedge(after, text) else 1], "")
     bold = {index for match in _BOLD.finditer(text) for index in range(*match.span())}
     if len(in_bold := _distinct([number for number in numbers if number.start in bold])) == 1:
         return in_bold[0]
@@ -80,6 +81,13 @@ def _is_working(number: WrittenNumber, text: str) -> bool:
         return False
     start = text.find(number.text, max(0, number.start - len(number.text)))
     return _EQUALS.match(text, start + len(number.text)) is not None
+
+
+def _is_hedge(numbers: list[WrittenNumber], text: str) -> bool:
+    """Whether they begin like `5 or 7`. `0.14 or 14.1%` and `1/3 or 0.33` say one thing twice."""
+    if len(numbers) < 2 or any(mark in number.text for number in numbers[:2] for mark in "%/"):
+        return False
+    return _OR.fullmatch(text, numbers[0].start, numbers[1].start) is not None
 
 
 def _distinct(numbers: list[WrittenNumber]) -> list[WrittenNumber]:

@@ -19,6 +19,7 @@ _FLAGS = {
         "relative_tolerance",
         "accept_percent",
         "accept_thousands_separators",
+        "ignore_scale_words",
         "extract",
     ),
     "code": ("grader",),
@@ -45,6 +46,7 @@ class MetricConfig(Section):
     relative_tolerance: Annotated[Number, Field(ge=0)] = 0
     accept_percent: bool = False
     accept_thousands_separators: bool = False
+    ignore_scale_words: bool = False
     extract: Literal["auto", "strict"] = "auto"
 
     grader: str | None = None

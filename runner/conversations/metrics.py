@@ -14,6 +14,7 @@ from runner.common.numbers import EXACT, WrittenNumber, whole_number
 from runner.conversations.answers import NoAnswer, find_answer, only_number
 from runner.conversations.cases import MetricConfig
 from runner.conversations.grader import GraderContext, GraderResult
+from runner.conversations.notation import SCALE_WORDS
 from runner.records.test_report import MetricScore
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -66,14 +67,17 @@ def numeric(metric: MetricConfig, response: str, truth: str) -> GraderResult:
     except NoAnswer as error:
         return GraderResult(0.0, False, str(error))
     try:
-        found = find_answer(response, strict=metric.extract == "strict")
+        found = find_answer(response, strict=metric.extract == "strict", scaled=not metric.ignore_scale_words)
         actual = _value(metric, found)
     except NoAnswer as error:
         return GraderResult(0.0, reason=str(error))
     allowed, setting = _tolerance(metric, expected)
     if EXACT.subtract(actual, expected).copy_abs() <= allowed:
         return GraderResult(1.0)
-    return GraderResult(0.0, reason=f"expected {truth.strip()}, got {found.text} (outside {setting})")
+    reason = f"expected {truth.strip()}, got {found.text} (outside {setting})"
+    if not metric.ignore_scale_words and SCALE_WORDS.search(response):
+        reason += ". If a word such as million is only the unit, set ignore_scale_words"
+    return GraderResult(0.0, reason=reason)
 
 
 def why_suspect(metric: MetricConfig, truth: str) -> str | None:
@@ -105,7 +109,7 @@ def _why_punctuation_is_suspect(truth: str) -> str | None:
 
 
 def _expected(metric: MetricConfig, truth: str) -> Decimal:
-    number = only_number(truth)
+    number = only_number(truth, scaled=not metric.ignore_scale_words)
     if number is None:
         raise NoAnswer(f"ground_truth {truth!r} is not a number")
     return _value(metric, number, "ground_truth ")

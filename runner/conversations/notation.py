@@ -14,7 +14,14 @@ _ROUNDED = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN
 _UNSPACED = "\u0e01-\u0e3a\u0e40-\u0e4e\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻", "0123456789+-")
 _SIGNS = str.maketrans("．％：＝／＋\u2044\u2215\u066b\u066c\u066a", ".%:=/+//.,%")
+_SCALES = {
+    "hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "mn": 6, "crore": 7, "billion": 9, "bn": 9,
+    "trillion": 12,
+}  # fmt: skip
+# After a number, and perhaps after the marks that close its emphasis or its box.
+SCALE_WORDS = re.compile(rf"(?<=\d)([*_`}}$]*)((?:[ \xa0-]*(?:{'|'.join(_SCALES)})\b)+)", re.I | re.A)
 _PLAINER = [
+    (r"<sup>([-−]?\d+)</sup>", r"^\1"),
     (r"\\(?:text|textbf|textrm|mathrm|mathbf|boldsymbol|num)\{([^{}]*)\}", r"\1"),
     (r"\\(?:left|right|displaystyle)\b", ""),
     (r"\{([,.])\}|(,)\\!", r"\1\2"),
@@ -29,40 +36,48 @@ _PLAINER = [
     (r"(?<=\d)(?=\\[dtc]?frac)", " "),
     (r"(?:(-) ?)?\\[dtc]?frac ?\{ ?(-?[\d.,]+) ?\} ?\{ ?(-?[\d.,]+) ?\}", r"\1\2/\3"),
     (r"(?<![\w)}] )(?<![\w)}])([-−]) (?=\d)(?<!^. )(?<!\n. )", r"\1"),
-    (r"[负負](?=\d)", "-"),
+    (r"[负負](?=\d)|\b(?:[Mm]inus|[Nn]egative) (?=\$?\d)", "-"),
     (rf"(?<=[{_UNSPACED}])(?=[-−+.$\d])|(?<=\d)(?=[{_UNSPACED}])", " "),
 ]
 # Between two numbers, these make them parts of one: an operator with any brackets, or a joining word.
 _JOINS = re.compile(
-    r"\*\*(?=-?\d)|[ )}]*(?:[-+*/^×÷·⋅±x\u2010-\u2013\u2212\uff0d]|\\(?:pm|div|over)"
-    r"|divided by|times|out of|to the power of|分之|分の|点)"
+    r"\*\*(?=-?\d)|[ )}]*(?:[-+*/^×÷·⋅±xX\u2010-\u2013\u2212\uff0d]|\\(?:pm|div|over)"
+    r"|divided by|times|plus|point|out of|to the power of|分之|分の|点)"
     r"[ ({]*|:|\} ?\{|\(| and (?=\d+/)"
 )
 # Before or after a number, these make it a piece of something that we do not work out.
 _BEFORE = re.compile(
-    r"(?:\\(?:[dtc]?frac|sqrt|overline|bar|dot|binom|ln|log|exp|sin|cos|tan|pm)|sqrt|[√∛±^]|分之"
+    r"(?:\\(?:[dtc]?frac|sqrt|overline|bar|dot|binom|ln|log|exp|sin|cos|tan|pm)|sqrt|root of|[√∛±^]|分之"
     r"|(?:\b[a-z]|\\pi|π|\})(?: ?[+/×]| -)|\b[a-z]-|\} ?\{)[ ({\[]*\Z"
 )
 _AFTER = re.compile(
     r"\}? ?(?:[√∛π^万萬亿億千百十兆만억천백](?![米克瓦卡])|\\(?:[dtc]?frac|sqrt|pi|overline|bar|dot)\b"
     r"|[-+/×] ?(?:[√π]|\\[a-z]+|[xyzn]\b)|and an? (?:half|third|quarter)\b)"
+    r"|\}? ?(?:‰|(?:dozen|squared|cubed|pi|halves|thirds|fourths|fifths|tenths)\b)"
     r"|\.\\(?:overline|bar|dot)|\.\(\d|!(?= ?[/×}])"
 )
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 _UNIT_POWER = re.compile(r"[A-Za-z]\^\{?-?[123]")
 _DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
 _FRACTION = re.compile(rf"([-+]?)(?:(\d+) +(?=\d+/\d+$))?({_DECIMAL}) ?/ ?(-?{_DECIMAL})")
-_POWER_OF_TEN = re.compile(rf"([-+]?)(?:({_DECIMAL}) ?[×x*·⋅] ?)?10 ?(?:\^|\*\*) ?[({{]? ?([-+]?\d{{1,4}})")
+_POWER_OF_TEN = re.compile(rf"([-+]?)(?:({_DECIMAL}) ?[×xX*·⋅] ?)?10 ?(?:\^|\*\*) ?[({{]? ?([-+]?\d{{1,4}})")
 
 
-def plain(text: str) -> str:
-    """The text with LaTeX's and Unicode's ways of writing a number turned into those of ASCII."""
+def plain(text: str, *, scaled: bool = True) -> str:
+    """The text with LaTeX's and Unicode's ways of writing a number turned into those of ASCII.
+
+    `7 million` becomes `7e6`, if `scaled`.
+    """
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda match: f"^{match[0].translate(_RAISED)}", text)
     text = re.sub("(?:(?<=[0-9])() ?)?([¼-¾⅐-⅞])", _spelt_out, text)
     text = re.sub(r"(?![0-9])\d", lambda match: str(int(match[0])), text).translate(_SIGNS)
     for pattern, replacement in _PLAINER:
         text = re.sub(pattern, replacement, text)
-    return text
+    return SCALE_WORDS.sub(_as_exponent, text) if scaled else text
+
+
+def _as_exponent(scale: re.Match[str]) -> str:
+    return f"e{sum(_SCALES[word] for word in re.findall('[a-z]+', scale[2].lower()))}{scale[1]}"
 
 
 def _spelt_out(fraction: re.Match[str]) -> str:
