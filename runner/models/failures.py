@@ -54,6 +54,7 @@ _KEY_OR_QUOTA = _any_of(
     r"insufficient.(quota|balance|credits)|credit.balance|billing_|exceeded_current_quota",
     r"spend(ing)?.(limit|cap)|usage.limits?.(reached|exceeded)|specified (\w+ )?API usage limits",
     r"budget.(has been )?exceeded|credits are depleted|quotaId\W+\w*PerDay|ServiceQuotaExceeded",
+    r"(out of|no remaining|not enough) credits|free-models-per-day|(billing|monthly) (hard )?limit",
     r"API_KEY_INVALID|invalid_api_key|enable billing",
 )
 _CONTEXT = _any_of(
@@ -64,8 +65,17 @@ _CONTEXT = _any_of(
     r"(prompt|input)( is |.)too.long|prompt exceeds max|request_too_large|reduce the length of the messages",
     r"input token count|input tokens exceed|exceeded model token limit|range of input length",
     r"input length \(\d+ tokens\) exceeds|too many (input|total text) (tokens|bytes)",
+    r"context (window |length )?(exceeds|is full)|(not|n't) fit (in|into|within) [\w' ]{0,30}context",
+    r"(conversation|history|messages|sequence)( is| are)? too long|max_prompt_tokens|tokens_limit_reached",
+    r"\b(prompt|input|sequence|total) (tokens?|length)\b[\w ()=,]{0,40} exceed|tokens in the prompt cannot",
+    r"prompt ?超长|(输入|上下文)(长度)?(超过|超出|过长)",
     # vLLM and TGI take the prompt from the limit, and complain about what is left.
     r"max_tokens must be at least 1, got -\d|`inputs` (tokens \+ `max_new_tokens`|must have less than)",
+)
+# These name an option or a rate, so they are no verdict on the conversation, whatever else they say.
+_OPTION_OR_RATE = _any_of(
+    r"(unknown|unrecognized|unsupported|unexpected) (request )?(parameter|argument|field|keyword)",
+    r"extra inputs are not permitted|cannot be greater than max_model_len|per min|\bTPM\b",
 )
 # For an error that comes with no status of its own: by a word in its `code` or `type`.
 _STATUS_WORDS = {
@@ -105,11 +115,12 @@ def classify_failure(status: int, body: str, host: str) -> ProviderError:
     # Some servers escape quotes and signs in JSON.
     words = f"{body} {_message(error, '')}"
     permanent = inside or status < 500
-    if permanent and status not in (401, 402, 404, 429) and re.search(_FILTERED, words):
+    of_content = status != 429 and not re.search(_OPTION_OR_RATE, words)
+    if of_content and permanent and status not in (401, 402, 404) and re.search(_FILTERED, words):
         return ContentRefused(said)
     if status in (401, 402) or (permanent and re.search(_KEY_OR_QUOTA, words)):
         return KeyRefused(f"the key was refused or its quota is spent. {said}")
-    if status != 429 and re.search(_CONTEXT, words):
+    if of_content and re.search(_CONTEXT, words):
         return ContextFull(said)
     if status == 403:
         return KeyRefused(f"the key was refused or its quota is spent. {said}")

@@ -20,6 +20,10 @@ from runner.models.failures import (
 )
 
 FULL_CONTEXT = {
+    "window-exceeds": "invalid params, context window exceeds limit (2013)",
+    "token-count": "prompt token count of 140000 exceeds the limit of 128000",
+    "cannot-exceed": "too many tokens: total number of tokens in the prompt cannot exceed 4081",
+    "does-not-fit": "The conversation does not fit in the model's context",
     "openai": "This model's maximum context length is 8192 tokens. However, your messages resulted in 9000",
     "responses": "Your input exceeds the context window of this model. Please adjust your input",
     "anthropic": "prompt is too long: 300000 tokens > 200000 maximum",
@@ -45,6 +49,9 @@ PER_DAY = [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel
 PER_MINUTE = [{"violations": [{"quotaId": "GenerateRequestsPerMinutePerProjectPerModel-FreeTier"}]}]
 QUOTA = "You exceeded your current quota, please check your plan and billing details."
 OTHERS = [
+    (400, "Unknown parameter: 'moderation'", {}, BadRequest),
+    (400, "max_tokens=99999 cannot be greater than max_model_len=8192", {}, BadRequest),
+    (429, "You are out of credits", {}, KeyRefused),
     (400, "The response was filtered", {"code": "content_filter"}, ContentRefused),
     (400, "Your prompt was flagged as potentially violating our usage policy.", {}, ContentRefused),
     (400, "Output blocked by content filtering policy", {}, ContentRefused),
