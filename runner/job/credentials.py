@@ -13,13 +13,17 @@ _ALWAYS_SECRET = re.compile(
 )
 # These are secret when their value is text, and the name is not one of a tokenizer's or a cache's.
 _SECRET_TEXT = re.compile(
-    r"token$|(access|private|auth|license|subscription).?key|passwd|passphrase|credential|bearer|^cookie$",
+    r"token$|(access|private|auth|license|subscription).?key|passwd|passphrase|credential|bearer|cookie$"
+    r"|(^|[-_.])(pat|pwd|pass|auth|jwt)$",
     re.IGNORECASE,
 )
 _TOKENIZERS = re.compile(
     r"(^|[^a-z])(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end|special|think|image).?token$", re.IGNORECASE
 )
 _KEY_FORMATS = re.compile(r"(sk-|hf_|gh[pousr]_|github_pat_|glpat-|AIza|xai-|gsk_|Bearer )[\w.-]{16,}")
+# Such as wandb_key. Many a "key" names a field, so the value has to look like a secret too.
+_SOME_KEY = re.compile(r"(?<!cache.)(?<!cache)(?<!idempotency.)key$", re.IGNORECASE)
+_URL_WITH_PASSWORD = re.compile(r"[a-z][a-z0-9+]*://[^/:@\s]*:[^/@\s]+@")
 _SECRET_QUERY = re.compile(r"key|token|secret|passw|auth|credential|^(sig|signature|code)$", re.IGNORECASE)
 
 
@@ -47,7 +51,11 @@ def _is_credential(name: str, value: object) -> bool:
         return True
     if not isinstance(value, str):
         return False
-    return bool(_KEY_FORMATS.fullmatch(value) or (_SECRET_TEXT.search(name) and not _TOKENIZERS.search(name)))
+    if _KEY_FORMATS.fullmatch(value) or _URL_WITH_PASSWORD.match(value):
+        return True
+    if _SOME_KEY.search(name) and re.fullmatch(r"(?=.*[0-9])\S{12,}", value):
+        return True
+    return bool(_SECRET_TEXT.search(name) and not _TOKENIZERS.search(name))
 
 
 def _named_values(name: str, value: object) -> Iterator[tuple[str, object]]:
