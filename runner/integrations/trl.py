@@ -4,15 +4,17 @@ import asyncio
 import os
 import threading
 import warnings
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, Self, TypeVar, Unpack
 
 from runner.agents.shell import HeadAndTail
 from runner.agents.tools.sandbox import MOST_OUTPUT, command_report
+from runner.authoring.export.instance import reads_reply
+from runner.bundle.task import Task
 from runner.common.errors import InputError, RunnerError, RunnerWarning
 from runner.job.episode import Episode
-from runner.job.selection import select_tasks
+from runner.job.selection import bundles_of, select_tasks
 from runner.job.session import Session, SessionSettings
 from runner.job.settings import job_settings
 from runner.trial.spec import default_seed
@@ -20,6 +22,8 @@ from runner.trial.spec import default_seed
 T = TypeVar("T")
 Place = str | os.PathLike[str]
 COMMAND_SECONDS = 120
+# TRL shows an environment only the tool calls, so a right reply would otherwise score 0.
+WRITE_THE_REPLY = "\n\nOnly files are graded here, so write your reply to /logs/agent/reply.txt."
 
 
 class TrlTasks:
@@ -45,7 +49,11 @@ class TrlTasks:
         self._session, self._settings = session or Session(), settings
         self._on_error, self._most_output = on_error, most_output
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.rows = _rows([paths] if isinstance(paths, str | os.PathLike) else list(paths), seeds)
+        places = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        job = job_settings({"paths": places, "seeds": None if seeds is None else list(seeds)})
+        tasks = list(select_tasks(job).values())
+        self.rows = _rows(tasks, job.seeds)
+        self._graded_on_reply = {str(task.path) for task in bundles_of(tasks) if _grades_reply(task)}
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
@@ -84,12 +92,16 @@ class TrlTasks:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
 
-def _rows(paths: list[Place], seeds: Iterable[int] | None) -> list[dict[str, Any]]:
-    settings, rows = job_settings({"paths": paths, "seeds": None if seeds is None else list(seeds)}), []
-    for task in select_tasks(settings).values():
+def _grades_reply(task: Task) -> bool:
+    return bool(task.record.judge and task.record.judge.reply) or any(map(reads_reply, task.steps))
+
+
+def _rows(tasks: list[Task], seeds: Sequence[int] | None) -> list[dict[str, Any]]:
+    rows = []
+    for task in tasks:
         if task.environment.mcp_servers:
             raise InputError(f"{task.name} needs MCP tools, which TRL's environments lack. Leave it out.")
-        for seed in [*settings.seeds] if settings.seeds and task.seeded else [default_seed(task)]:
+        for seed in [*seeds] if seeds and task.seeded else [default_seed(task)]:
             # TRL adds to the last message what `reset` returns.
             prompt = [{"role": "user", "content": ""}]
             rows.append(
@@ -109,6 +121,8 @@ class TaskEnvironment:
         self._episode: Episode | None = None
         # Why there is no episode.
         self._failure = "reset() was not called."
+        # What follows each instruction.
+        self._ending = ""
 
     def reset(self, task: str, seed: int | None = None, row: str | None = None, **_: object) -> str:
         tasks, last, self._episode = self._tasks, self._episode, None
@@ -122,7 +136,8 @@ class TaskEnvironment:
                 raise
             self._failure = f"{task}: {error}"
             return "This task could not be set up. Do nothing."
-        return self._episode.instruction
+        self._ending = WRITE_THE_REPLY if task in tasks._graded_on_reply else ""
+        return self._episode.instruction + self._ending
 
     def get_reward(self) -> float | None:
         """Grade what is left. None for an error: TRL gives such a rollout no advantage."""
@@ -172,7 +187,7 @@ class TaskEnvironment:
         """Hand in your work on the current instruction, and get the next one if there is any."""
         episode = self._open()
         await self._wait(episode.submit())
-        return "The task is over." if episode.done else episode.instruction
+        return "The task is over." if episode.done else episode.instruction + self._ending
 
     def _open(self) -> Episode:
         if self._episode is None or self._episode.done:

@@ -46,6 +46,15 @@ def test_an_environment_serves_one_rollout_after_another(tmp_path):
         assert environment.get_reward() == 0
 
 
+def test_a_task_that_grades_the_reply_asks_for_it_in_a_file(tmp_path):
+    test = "grep -cx 42 /logs/agent/reply.txt > /logs/verifier/reward.txt; true"
+    with TrlTasks(write_task(tmp_path / "task", {"tests/test.sh": test})) as tasks:
+        environment = tasks.environment_factory()
+        assert environment.reset(**tasks.rows[0]).endswith("write your reply to /logs/agent/reply.txt.")
+        asyncio.run(environment.write_file("/logs/agent/reply.txt", "42"))
+        assert environment.get_reward() == 1
+
+
 def test_a_row_for_each_seed_of_a_seeded_task():
     rows = TrlTasks("examples/largest-number", seeds=range(3)).rows
     assert [(row["seed"], row["prompt"][-1]["role"]) for row in rows] == [
