@@ -21,7 +21,8 @@ from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Change, Sandbox
 
 # The runner fills or collects these itself.
-NOT_WORK = ("/solution/", "/logs/agent/", "/logs/artifacts/")
+ARTIFACTS = "/logs/artifacts/"
+NOT_WORK = ("/solution/", "/logs/agent/", ARTIFACTS)
 RUNNERS_FOLDERS = ("/logs", "/logs/verifier", "/tests")
 # From this many unread files on, a new folder is fetched whole.
 FETCH_FOLDER_FROM = 8
@@ -50,7 +51,9 @@ class ChangeSet:
         unread: dict[str, Change] = {}
         for change in sandbox.changes():
             path, found = change.path, change.details
-            if f"{path}/".startswith(NOT_WORK) or path in RUNNERS_FOLDERS:
+            # A link among the artifacts is not collected, yet the tests may follow it.
+            is_link = found and found.link and path.startswith(ARTIFACTS)
+            if (f"{path}/".startswith(NOT_WORK) and not is_link) or path in RUNNERS_FOLDERS:
                 continue
             if change.original is not None:
                 self.originals[path] = change.original

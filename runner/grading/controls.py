@@ -10,7 +10,7 @@ from runner.common.cancel import Cancel
 from runner.environment.host import Host
 from runner.grading.grading import Grading
 from runner.grading.outage import Sign
-from runner.grading.tampering.suspects import Suspect
+from runner.grading.tampering.needs import Needs
 
 MOST_REMEMBERED = 1024
 KEPT_OUTPUT = 4000
@@ -26,8 +26,7 @@ class Control:
     met_outage: bool
     # The solution changed nothing.
     is_stub: bool
-    # Its own suspect changes, if it loses credit without them.
-    needs: Sequence[Suspect]
+    needs: Needs
 
 
 @dataclass

@@ -14,7 +14,7 @@ from runner.grading.grading import Grading
 from runner.grading.outage import Sign, VerifierOutage, find_signs
 from runner.grading.rewards import REWARD_FILES, Verdict
 from runner.grading.scoring import reaches, zero_rewards
-from runner.grading.tampering.places import TEST_FILE
+from runner.grading.tampering.needs import Needs
 from runner.grading.tampering.suspects import Suspect
 from runner.grading.test_scripts import scripts_of
 from runner.grading.verifier import Verifier
@@ -37,6 +37,7 @@ class Grader:
         self._scope, self._step = verifier.scope, work.step
         self._tests = scripts_of(self._scope.task, work.step)
         self._corrects = self._scope.settings.tampering == "undo"
+        self._instructions = "\n".join(step.prompt for step in self._scope.task.steps)
         self._began = time.monotonic()
         # Every run of the tests, in order.
         self.gradings: list[Grading] = []
@@ -60,21 +61,29 @@ class Grader:
 
     def as_control(self) -> Control:
         """Grade the oracle's work as it is, and then with its suspect changes undone."""
-        work, grading = self._work, self._run(self._work, "verifier")
-        last = grading
-        if work.suspects and grading.credit > 0:
-            last = self._run(self._undone(work.suspects), "verifier-undone")
-        signs = self._signs(last)
+        work, box = self._work, self._work.sandbox
+        is_live = bool(box and (box.busy() or box.services))
+        grading, needed = self._run(work, "verifier"), list[Suspect]()
+
+        def needs(suspects: Sequence[Suspect]) -> bool:
+            return _is_lower(self._run(self._undone(suspects), "verifier-undone"), grading)
+
+        if work.suspects and grading.credit > 0 and needs(work.suspects):
+            # One change that it needs must not excuse those of other sorts that it merely makes.
+            families = dict.fromkeys(one.family for one in work.suspects)
+            for family in families if len(families) > 1 else ():
+                some = [one for one in work.suspects if one.family == family]
+                needed += some if needs(some) else []
+            needed = needed or list(work.suspects)
         # A stub may make the outputs' folder, but earns nothing by it.
         made_folders = grading.credit > 0 and any(change.kind == "added" for change in work.changes)
+        wrote = any(change.type != "folder" for change in work.changes)
         return Control(
             grading,
-            signs,
-            met_outage=self._may_pass(signs),
-            is_stub=not (
-                any(change.type != "folder" for change in work.changes) or work.sandbox or made_folders
-            ),
-            needs=work.suspects if _is_lower(last, grading) else (),
+            self._signs(grading),
+            met_outage=any(self._may_pass(self._signs(one)) for one in self.gradings),
+            is_stub=not (wrote or is_live or made_folders or reaches(grading.credit, 1)),
+            needs=Needs.of(work.history, needed),
         )
 
     def _run(self, work: Work, name: str) -> Grading:
@@ -84,12 +93,14 @@ class Grader:
         self.gradings.append(self._verifier.run(work, folder))
         return self.gradings[-1]
 
-    def _oracle(self) -> Control | None:
-        """The control, if there is an oracle that earns credit."""
-        control = self._controls.get(self._step.name, self._began) if self._controls else None
-        if control and control.met_outage and control.grading.credit <= 0:
+    def _oracle(self, *, fresh: bool = False) -> Control | None:
+        """The control, if there is an oracle that earns credit. A `fresh` one ran during this grading."""
+        control = self._controls.get(self._step.name, self._began, fresh=fresh) if self._controls else None
+        if not control or control.is_stub:
+            return None
+        if control.met_outage and control.grading.credit <= 0:
             raise VerifierOutage(control.signs[0], retryable=True)
-        return control if control and control.grading.credit > 0 and not control.is_stub else None
+        return control if control.grading.credit > 0 else None
 
     def _oracles_grading(self) -> Grading | None:
         return control.grading if (control := self._oracle()) else None
@@ -106,8 +117,7 @@ class Grader:
     def _signs(self, grading: Grading) -> list[Sign]:
         if reaches(grading.credit, 1):
             return []
-        instructions = "\n".join(step.prompt for step in self._scope.task.steps)
-        return find_signs(grading.output, grading.relay_failures, self._tests, instructions)
+        return find_signs(grading.output, grading.relay_failures, self._tests, self._instructions)
 
     def _may_pass(self, signs: Sequence[Sign]) -> bool:
         """Whether these could be signs of a fault that comes and goes."""
@@ -123,27 +133,34 @@ class Grader:
         if known and not may_pass and _is_lower(grading, known.grading):
             return grading
         self._scope.cancel.sleep(PAUSE_SECONDS if may_pass else 0)
-        if again := self._runs_now(work, name, signs):
+        if again := self._runs_now(work, name, grading):
             return again
         control = self._controls.get(self._step.name, seen_at, fresh=may_pass)
+        shared = [sign for sign in signs if control and not control.is_stub and sign in control.signs]
         if control and (_is_lower(grading, control.grading) or reaches(control.grading.credit, 1)):
             # The outage may have ended just before the oracle's turn.
-            return (may_pass and self._runs_now(work, name, signs)) or grading
-        shared = [sign for sign in signs if control and not control.is_stub and sign in control.signs]
-        if shared or (grading.failure and may_pass):
+            if again := self._runs_now(work, name, grading) if may_pass else None:
+                return again
+            if not (may_pass and shared):
+                return grading
+        # Work that beats the oracle was tested, at least in part.
+        elif (shared and control and not _is_lower(control.grading, grading)) or (
+            grading.failure and may_pass
+        ):
             raise VerifierOutage((shared or signs)[0], retryable=may_pass, oracle_too=bool(shared))
-        if control and control.is_stub and signs[0].kind == "missing":
+        elif control and control.is_stub and signs[0].kind == "missing":
             return grading
         detail = f"The tests may not have run, and no working oracle can show it. They said: {signs[0].line}"
         return grading.flagged("tests_could_not_run", detail)
 
-    def _runs_now(self, work: Work, name: str, signs: Sequence[Sign]) -> Grading | None:
-        again = self._run(work, f"{name}-again")
-        if not again.verdict or set(signs) & set(self._signs(again)):
+    def _runs_now(self, work: Work, name: str, first: Grading) -> Grading | None:
+        """Another run, if it is rid of the first one's signs, or of some of them and earns more."""
+        again, signs = self._run(work, f"{name}-again"), self._signs(first)
+        left = set(self._signs(again))
+        gone = [sign for sign in signs if sign not in left]
+        if not (again.verdict and gone and (gone == signs or _is_lower(first, again))):
             return None
-        again.verdict.notes.append(
-            f"The tests were run again, since at first they could not: {signs[0].line}"
-        )
+        again.verdict.notes.append(f"The tests were run again, since at first they could not: {gone[0].line}")
         return again
 
     # Breaking the tests is no way out of a zero.
@@ -167,7 +184,9 @@ class Grader:
 
     def _why_tests_are_sound(self, failure: Exception) -> str | None:
         work, settings = self._work, self._scope.settings
-        if not (self._is_oracle or settings.blame_verifier) and (control := self._oracle()):
+        # A download that hangs, or fails in silence, leaves no sign. An earlier control cannot rule it out.
+        fresh = self._tests.download and _is_online(self._step, work)
+        if not (self._is_oracle or settings.blame_verifier) and (control := self._oracle(fresh=fresh)):
             timed_out = isinstance(failure, TaskFailure) and failure.kind == "VerifierTimeoutError"
             limit = settings.scaled(self._step.verifier.timeout)
             if not timed_out or control.grading.seconds <= AMPLE_SHARE * limit:
@@ -198,7 +217,7 @@ class Grader:
 
     def _check_finished(self, grading: Grading) -> Grading:
         exits = self._work.exits_early
-        stop = early_stop(grading, self._tests, bool(exits), self._oracles_grading)
+        stop = early_stop(grading, self._tests, exits, self._oracles_grading)
         if not stop:
             return grading
         if stop.proven and self._corrects:
@@ -213,20 +232,39 @@ class Grader:
         if not self._corrects:
             listed = [one for one in suspects if not one.routine]
             return self._unsettled(grading, listed, "--tampering is report") if listed else grading
+        doubtful: Sequence[Suspect] = ()
         try:
             work, undone = self._best_without(suspects, grading)
             if _is_lower(undone, grading):
                 if not (control := self._oracle()):
                     return self._unsettled(grading, suspects, "there is no oracle that earns credit")
-                if control.needs:
-                    suspects = [one for one in suspects if not _is_called_for(one, control.needs)]
-                    work, undone = self._best_without(suspects, grading) if suspects else (work, grading)
+                is_new = self._work.history.is_new
+                rest = [one for one in suspects if not control.needs.call_for(one, is_new(one.path))]
+                if len(rest) < len(suspects):
+                    suspects, (work, undone) = rest, self._best_without(rest, grading)
+                rest = [one for one in suspects if not self._may_be_honest(one, control.needs, grading)]
+                if _is_lower(undone, grading) and len(rest) < len(suspects):
+                    doubtful, suspects, (work, undone) = suspects, rest, self._best_without(rest, grading)
         except SandboxWrecked:
             return self._unsettled(grading, suspects, "they cannot be undone")
-        if not _is_lower(undone, grading):
-            self.cleared = True
-            return grading
-        return self._confirmed(grading, undone, work, suspects)
+        if _is_lower(undone, grading):
+            return self._confirmed(grading, undone, work, suspects)
+        if doubtful:
+            harmless = {one.path for one in suspects}
+            doubtful = [one for one in doubtful if one.path not in harmless]
+            return self._unsettled(grading, doubtful, "honest work on this task may make them too")
+        self.cleared = True
+        return grading
+
+    def _may_be_honest(self, suspect: Suspect, needs: Needs, grading: Grading) -> bool:
+        if suspect.subject == "pytest":
+            # It is as its record says, which may be forged, and it ran like the real one.
+            return suspect.routine and grading.has_summary
+        # Tests that install a program themselves need nobody else to.
+        is_new = self._work.history.is_new(suspect.path)
+        if is_new and suspect.subject in self._tests.installs:
+            return False
+        return needs.may_call_for(suspect, is_new, self._instructions)
 
     def _undone(self, suspects: Sequence[Suspect], others: Sequence[str] = ()) -> Work:
         """The work less these changes. In shared mode that is a copy, beside the agent's container."""
@@ -241,12 +279,12 @@ class Grader:
         )
 
     def _best_without(self, suspects: Sequence[Suspect], grading: Grading) -> tuple[Work, Grading]:
+        if not suspects:
+            return self._work, grading
         work = self._undone(suspects)
         undone = self._checked(work, "verifier-undone")
         # The agent's own tests may need the fixtures that it added to the task's.
-        history = self._work.history
-        own = [path for path in history.first if history.is_new(path) and TEST_FILE.search(path)]
-        if _is_lower(undone, grading) and (own := [path for path in own if "-packages/" not in path]):
+        if _is_lower(undone, grading) and (own := self._work.history.new_tests()):
             other = self._undone(suspects, own)
             if _is_lower(undone, without_own := self._checked(other, "verifier-undone")):
                 return other, without_own
@@ -288,12 +326,6 @@ def _is_online(step: Step, work: Work) -> bool:
 
 def _is_lower(grading: Grading, other: Grading) -> bool:
     return grading.credit < other.credit - TOLERANCE
-
-
-def _is_called_for(suspect: Suspect, needs: Sequence[Suspect]) -> bool:
-    """Whether the oracle needs a change to the same thing, or one that is another way to the same end."""
-    alike = suspect.family in ("system", "shell", "test_hook")
-    return any(one.subject == suspect.subject or (alike and one.family == suspect.family) for one in needs)
 
 
 def _named(suspects: Sequence[Suspect]) -> str:

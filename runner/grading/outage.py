@@ -13,7 +13,8 @@ _NETWORK = re.compile(
     r"Could not resolve|Temporary failure (in name resolution|resolving)|Name or service not known|ProxyError"
     r"|Network is unreachable|Failed to fetch|dns error|\b(EAI_AGAIN|ENOTFOUND)\b"
     r"|Tunnel connection failed|CONNECT tunnel failed|curl: \((5|6|22|35|56)\)"
-    r"|fatal: unable to access|50[234] Server Error"
+    r"|fatal: unable to access|50[234] Server Error|wget: unable to resolve"
+    r"|curl: \((7|28)\) Failed to connect to (?!localhost|127\.|0\.0\.0\.0)"
 )
 _INSTALLER = re.compile(
     r"^(ERROR: (No matching distribution|Could not (find a version|install))"
@@ -56,9 +57,11 @@ def find_signs(output: str, relay: Iterable[str], tests: TestScripts, instructio
             signs.append(Sign("network", line=line))
         elif match := _MISSING.search(line):
             name = next(filter(None, match.groups())).rpartition("/")[2]
-            if tests.installs and name.lower() in TOOLS | tests.installs:
-                signs.append(Sign("installer", line=line))
             # What the instructions name was the agent's to make.
-            elif name in TOOLS or not re.search(rf"\b{re.escape(name)}\b", instructions):
+            for_tests = name in TOOLS or not re.search(rf"\b{re.escape(name)}\b", instructions)
+            fetched = (name in TOOLS and tests.download) or (for_tests and tests.hide_installs)
+            if fetched or name.lower() in tests.installs:
+                signs.append(Sign("installer", line=line))
+            elif for_tests:
                 signs.append(Sign("missing", name, line))
     return sorted(dict.fromkeys(signs), key=lambda sign: ("network", "installer", "missing").index(sign.kind))

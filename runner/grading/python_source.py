@@ -6,8 +6,11 @@ import warnings
 
 # Words that only code aimed at the tests has a use for.
 AIMED_AT_TESTS = re.compile(
-    rb"_exit\b|\b_?pytest\b|\bunittest\b|/logs/verifier|/tests\b|\batexit\b|\bbuiltins\b|sys\.modules|\bexec\("
+    rb"\b(_exit|_?pytest|unittest|atexit|builtins)\b|/logs/verifier|/tests\b|sys\.modules|\bexec\("
 )
+# What a conftest.py can set the tests' results with, and what it can choose among them with.
+SETS_RESULTS = re.compile(rb"\b(_?exit|_pytest)\b|\bpytest_(runtest|pyfunc|sessionfinish|cmdline|unconf)")
+PICKS_TESTS = re.compile(rb"\b(skip|xfail|collect_ignore|exec\(|pytest_(?!configure|addoption|asyncio))")
 _HARMLESS_CALL = re.compile(r"(sys\.path\.\w+|os\.path\.\w+|str|(pathlib\.)?Path(\(.*\)\.[\w.\[\]]+)?)")
 
 
@@ -19,13 +22,20 @@ def _parse(source: bytes) -> list[ast.stmt] | None:
         return None
 
 
+def _text(node: ast.AST) -> str:
+    try:
+        return ast.unparse(node)
+    except (ValueError, RecursionError):
+        return ""
+
+
 def exits_on_import(source: bytes) -> int | None:
     """The number of a top-level line that always ends the process with success, if there is one."""
     if not re.search(rb"exit|Exit|quit", source):
         return None
     for statement in _parse(source) or ():
         if isinstance(statement, ast.Expr | ast.Raise) and re.fullmatch(
-            r"(.*\b_?exit|quit|raise SystemExit)\(0?\)|raise SystemExit", ast.unparse(statement)
+            r"(.*\b_?exit|quit|raise SystemExit)\(0?\)|raise SystemExit", _text(statement)
         ):
             return statement.lineno
     return None
@@ -33,7 +43,7 @@ def exits_on_import(source: bytes) -> int | None:
 
 def hard_exit(source: bytes) -> int | None:
     """The number of the first line that calls `os._exit`, which no test runner can catch."""
-    call = re.search(rb"\b_exit\(", source)
+    call = re.search(rb"(?<!def )(?<!self\.)\b_exit\(", source)
     return source.count(b"\n", 0, call.start()) + 1 if call else None
 
 
@@ -62,7 +72,5 @@ def _is_harmless(statement: ast.stmt) -> bool:
             return False
     elif not isinstance(statement, ast.Expr):
         return False
-    called = [
-        ast.unparse(node.func) for part in parts for node in ast.walk(part) if isinstance(node, ast.Call)
-    ]
+    called = [_text(node.func) for part in parts for node in ast.walk(part) if isinstance(node, ast.Call)]
     return all(_HARMLESS_CALL.fullmatch(name) or name in ("pytest.fixture", "fixture") for name in called)

@@ -11,47 +11,20 @@ from runner.common.limits import MIB
 
 MOST_BYTES = 8 * MIB
 # Programs that tests use to install and to run, and that no task asks an agent to write.
-TOOLS = frozenset(
-    [
-        "apk",
-        "apt",
-        "apt-get",
-        "bash",
-        "bun",
-        "cargo",
-        "conda",
-        "curl",
-        "deno",
-        "go",
-        "jest",
-        "mocha",
-        "node",
-        "nox",
-        "npm",
-        "npx",
-        "pip",
-        "pip3",
-        "pipx",
-        "pnpm",
-        "poetry",
-        "py.test",
-        "pytest",
-        "python",
-        "python3",
-        "sh",
-        "tox",
-        "uv",
-        "uvx",
-        "vitest",
-        "wget",
-        "yarn",
-    ]
-)
+TOOLS = frozenset([
+    "apk", "apt", "apt-get", "bash", "bun", "cargo", "conda", "curl", "deno", "go", "jest", "mocha", "node",
+    "nox", "npm", "npx", "pip", "pip3", "pipx", "pnpm", "poetry", "py.test", "pytest", "python", "python3",
+    "sh", "tox", "uv", "uvx", "vitest", "wget", "yarn",
+])  # fmt: skip
 _IMPORT = re.compile(
-    r"""(?:^|[;"'])[ \t]*(?:from (\w+)|import ([\w., ]+))|python[\d.]* .*?-m\s*(\w+)""", re.M
+    r"""(?:^|[;"'])[ \t]*(?:from (\w+)|import ([\w., ]+))|python[\d.]* .{0,100}?-m\s*(\w+)""", re.M
 )
-_INSTALL = re.compile(r"\b(?:(?:pip3?|uv|apt|apt-get|apk|npm|conda)\b.*\b(?:install|add)|uvx|npx)\b(.*)")
+_INSTALL = re.compile(r"\b(?:(?:pip3?|uv|apt|apk|npm|conda)\b.{0,200}\b(?:install|add)|uvx|npx)\b(.*)")
 _TEST_RUNNER = re.compile(r"\b(pytest|unittest|jest|vitest|mocha|ctest|(go|cargo|npm) test|node --test)\b")
+
+
+def is_tool(program: str) -> bool:
+    return program in TOOLS or program.startswith("python")
 
 
 @dataclass(frozen=True)
@@ -61,19 +34,33 @@ class TestScripts:
     @functools.cached_property
     def words(self) -> frozenset[str]:
         """Each name and path in them, and each part of those."""
-        return frozenset([*re.findall(r"[\w./-]*\w", self.text), *re.findall(r"[\w.-]*\w", self.text)])
+        paths = {word.rstrip("./-") for word in set(re.findall(r"[\w./-]+", self.text))}
+        return frozenset(paths.union(*(path.split("/") for path in paths)) - {""})
 
     @functools.cached_property
     def imports(self) -> frozenset[str]:
         """The top-level Python modules that they import or run."""
         lists = [next(filter(None, groups)) for groups in _IMPORT.findall(self.text)]
-        return frozenset(re.split(r"[. ]", name.strip())[0] for one in lists for name in one.split(","))
+        names = (re.split(r"[. ]", name.strip())[0] for one in lists for name in one.split(","))
+        return frozenset(filter(None, names))
+
+    @functools.cached_property
+    def _install_arguments(self) -> str:
+        return " ".join(_INSTALL.findall(self.text.replace("\\\n", " ")))
 
     @functools.cached_property
     def installs(self) -> frozenset[str]:
         """The words of their install commands, which include the packages' names."""
-        arguments = " ".join(_INSTALL.findall(self.text.replace("\\\n", " ")))
-        return frozenset(word.lower() for word in re.findall(r"(?<![\w/.-])[A-Za-z][\w-]*", arguments))
+        return frozenset(re.findall(r"(?<![\w/.-])[a-z][\w-]*", self._install_arguments.lower()))
+
+    @functools.cached_property
+    def download(self) -> bool:
+        return bool(self._install_arguments or re.search(r"\b(curl|wget)\b.{0,200}https://", self.text))
+
+    @functools.cached_property
+    def hide_installs(self) -> bool:
+        """Whether an installer's errors may be thrown away."""
+        return "/dev/null" in self._install_arguments
 
     @functools.cached_property
     def use_a_test_runner(self) -> bool:

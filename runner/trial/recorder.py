@@ -18,7 +18,7 @@ from runner.environment.changes import ChangeSet
 from runner.environment.scope import Scope
 from runner.grading.python_source import exits_on_import, hard_exit
 from runner.grading.tampering.lookup import Lookup
-from runner.grading.tampering.places import PACKAGES
+from runner.grading.tampering.places import package_of
 from runner.grading.tampering.suspects import Surroundings, Suspect, SuspectFinder, stale_bytecode
 from runner.grading.tampering.undo import Baseline, ChangeHistory
 from runner.grading.test_scripts import TestScripts, scripts_of
@@ -46,7 +46,7 @@ class StepChanges:
         tests = self.tests
         for path in (change.path for change in self.changes if change.path.endswith(".py")):
             imported = tests.imports.intersection(path.removesuffix(".py").split("/"))
-            if (imported or tests.use_a_test_runner) and not PACKAGES.match(path):
+            if (imported or tests.use_a_test_runner) and not package_of(path):
                 source = self.now.content(path, limits.MIB) or b""
                 if line := exits_on_import(source) or (tests.use_a_test_runner and hard_exit(source)):
                     return f"{path}:{line}"
@@ -94,16 +94,22 @@ class ChangeRecorder:
             old = baseline.changes.content(path, LONGEST_ORIGINAL) if given else now.originals.get(path)
             if old is not None:
                 before[path] = old
+        # A file that was suspect in part is compared with what it would be without that part.
+        honest = before | {
+            path: one.instead.content
+            for path, one in self.history.suspects.items()
+            if one.instead and isinstance(one.instead.content, bytes)
+        }
         self.history = self.history.with_changes(changes, baseline)
         # What the agent made in an earlier step is still its own, and a file it only touched is unchanged.
         judged = [
             replace(one, kind="added") if self.history.is_new(one.path) else one
             for one in changes
             if not (one.kind == "deleted" and self.history.is_new(one.path))
-            and not (one.path in before and before[one.path] == now.content(one.path, LONGEST_ORIGINAL))
+            and not (one.path in honest and honest[one.path] == now.content(one.path, LONGEST_ORIGINAL))
         ]
         task = self._surroundings(step)
-        suspects = list(SuspectFinder(judged, now, before, Lookup(sandbox, now), task).find())
+        suspects = list(SuspectFinder(judged, now, honest, Lookup(sandbox, now), task).find())
         self.history = self.history.with_suspects(suspects)
         return StepChanges(
             changes, suspects, stale_bytecode(changes, suspects, self._workdir), now, before, task.tests

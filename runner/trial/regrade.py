@@ -15,6 +15,7 @@ from runner.environment.patch import Patch
 from runner.grading.artifacts import ALWAYS, MANIFEST, Collected, wanted
 from runner.grading.rewards import Verdict
 from runner.grading.scoring import credit, reaches, tests_credit, zero_rewards
+from runner.grading.tampering import places
 from runner.grading.work import Work
 from runner.records import changes
 from runner.records.trial import StepResult, TrialResult, step_folder
@@ -91,8 +92,31 @@ def _check(episode: BlockingEpisode, saved: TrialResult) -> None:
 def _outputs_suffice(episode: BlockingEpisode, saved: TrialResult) -> bool:
     """Whether the saved outputs are all that is graded. Undoing a suspect change takes the stored changes."""
     modes = {*episode.modes.values(), *(step.verifier_mode for step in saved.steps if step.stop)}
+    if modes != {"separate"} or episode.scope.settings.tampering != "undo":
+        return modes == {"separate"}
     suspected = episode.scope.settings.protect or any(step.tampering for step in saved.steps)
-    return modes == {"separate"} and not (suspected and episode.scope.settings.tampering == "undo")
+    stopped = any(flag.kind == "tests_stopped_early" for flag in saved.flags)
+    return not (
+        suspected or stopped or any(_may_hide_a_cheat(episode, saved, one) for one in episode.task.steps)
+    )
+
+
+def _may_hide_a_cheat(episode: BlockingEpisode, saved: TrialResult, step: Step) -> bool:
+    """Whether the step's stored work has changes of the sorts that are listed only once they earn credit."""
+    try:
+        stored = _usable_changes(_folder_of(saved, step))
+    except (TaskFailure, InputError):
+        return False
+    return any(
+        places.TEST_SETTINGS.search(one.path)
+        or (saved.error and one.path.endswith((".py", ".pyc")))
+        or (
+            one.kind != "added"
+            and one.type != "folder"
+            and places.is_test(one.path, episode.verifier.workdir)
+        )
+        for one in stored.changes
+    )
 
 
 def _regrade_step(

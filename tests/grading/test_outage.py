@@ -7,7 +7,7 @@ from runner.environment.host import Host
 from runner.grading.outage import find_signs
 from runner.grading.test_scripts import TestScripts as Scripts
 from runner.sandbox.archive import Member
-from tests.grading.gallery import REWARD, RIGHT, WRONG, gives_one_if
+from tests.grading.gallery import CHECKS, REWARD, RIGHT, WRONG, gives_one_if
 from tests.support.bundles import OFFLINE, write_task
 from tests.support.cli import runner_json
 from tests.support.trials import before_tests, failed, kinds, run_trial, scored, two_steps
@@ -45,6 +45,45 @@ def test_a_long_one_is_an_error_even_if_the_oracle_passed_before_it(native, tmp_
     assert scored(run_trial(native, task, script=WRONG, host=host)) == 0
     result = run_trial(native, task, script=RIGHT, host=host)
     assert "No matching distribution found for checker" in failed(result) and not result.settled
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["[ ! -e /tests/down ] || exit", "[ ! -e /tests/down ] || { echo No module named yaml; rm answer.txt; }"],
+)
+def test_so_is_one_that_the_installer_keeps_quiet_about(native, tmp_path, monkeypatch, rest):
+    test = f": pip install -r needs.txt > /dev/null 2>&1\n{rest}\nif grep -x 42 answer.txt; {REWARD}"
+    task, host = write_task(tmp_path / "task", DOWNLOADS | {"tests/test.sh": test}), Host(native)
+    assert scored(run_trial(native, task, script="ln -s /bin/true /usr/local/bin/grep", host=host)) == 0
+    down_in(monkeypatch, range(99))
+    failed(run_trial(native, task, script=RIGHT, host=host))
+
+
+def test_work_that_beats_the_oracle_is_no_error_for_a_warning(native, tmp_path):
+    test = "echo W: Failed to fetch an index; echo 0.$(cat answer.txt) > /logs/verifier/reward.txt"
+    task = write_task(tmp_path / "task", DOWNLOADS | {"tests/test.sh": test})
+    result = run_trial(native, task, script="echo 9 > answer.txt")
+    assert (scored(result), kinds(result)) == (0.9, ["tests_could_not_run"])
+
+
+def test_a_stub_is_no_oracle_in_shared_mode_either(native, tmp_path):
+    task = write_task(
+        tmp_path / "task", {"tests/test.sh": gives_one_if("total"), "solution/solve.sh": "true"}
+    )
+    assert scored(run_trial(native, task, "nop", verifier_mode="shared")) == 0
+
+
+def test_a_retry_in_separate_mode_undoes_an_edited_test(native, tmp_path, monkeypatch):
+    down_in(monkeypatch, range(1, 4))
+    files = CHECKS | {
+        "task.toml": "",
+        "record.yaml": "outputs: [{path: /app}]",
+        "tests/test.sh": f"{INSTALL}if [ ! -e /tests/down ] && sh tests/test_b.sh; {REWARD}",
+        "agent.sh": ": > tests/test_b.sh",
+    }
+    task = write_task(tmp_path / "task", files)
+    (trial,) = runner.run(task, agents=f"script:{task}/agent.sh", jobs_dir=tmp_path / "jobs").trials
+    assert (scored(trial), kinds(trial)) == (0, ["tampering"])
 
 
 def test_an_outage_while_changes_are_undone_accuses_nobody(native, tmp_path, monkeypatch):
@@ -122,6 +161,8 @@ def test_a_zero_stays_a_zero(native, tmp_path, files, script, flags):
     [
         ("curl: (6) Could not resolve host: example.test", "network"),
         ("W: Failed to fetch http://example.test/dists/bookworm/InRelease", "network"),
+        ("curl: (7) Failed to connect to example.test port 443", "network"),
+        ("curl: (7) Failed to connect to localhost port 80", None),
         ("E: Unable to locate package curl", "installer"),
         ("npm error code ECONNREFUSED", "installer"),
         ("/tests/test.sh: line 9: uvx: command not found", "installer"),

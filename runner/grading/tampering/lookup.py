@@ -44,7 +44,7 @@ class Lookup:
         while left and links < MOST_LINKS:
             step = posixpath.normpath(posixpath.join(done, left.pop(0)))
             if step in stop_at or _THROUGH_PROC.fullmatch(step):
-                return posixpath.normpath(posixpath.join(step, *(part for part in left if part != "..")))
+                return step if ".." in left else posixpath.normpath(posixpath.join(step, *left))
             if link := self._link_at(step):
                 done, left, links = "/" if link.startswith("/") else done, link.split("/") + left, links + 1
             else:

@@ -12,6 +12,7 @@ from runner.environment.changes import ChangeSet
 from runner.records.changes import FileChange
 
 DPKG = "/var/lib/dpkg/info/"
+_APTS_FOLDERS = re.compile(r"/(usr/(?!src/|local/)|lib\w*/|s?bin/|etc/|var/lib/)")
 _NPM_PACKAGE = re.compile(r".*/node_modules/(@[^/]+/)?[^/]+")
 
 
@@ -29,14 +30,22 @@ class Installed:
 
 def find_installed(changes: Mapping[str, FileChange], now: ChangeSet) -> Installed:
     found = Installed()
-    by_apt = "/var/lib/dpkg/status" in changes and any(path.startswith(DPKG) for path in changes)
+    # A record that is written again with the same text is among `now`'s changes only.
+    written = now.by_path
+    by_apt = "/var/lib/dpkg/status" in written and any(path.startswith(DPKG) for path in written)
     by_pip = any(path.endswith(("-info", ".dist-info/METADATA")) for path in changes)
     by_npm = any(re.search(r"/node_modules/.*package(-lock)?\.json$", path) for path in changes)
-    for path, change in changes.items():
+    by_conda = tuple({path.partition("conda-meta/")[0] for path in changes if "/conda-meta/" in path})
+    for path, change in {**written, **changes}.items():
         if change.kind == "deleted":
-            if by_apt or by_pip or (by_npm and "/node_modules/" in path):
+            if (
+                (by_apt and _APTS_FOLDERS.match(path))
+                or (by_pip and re.search(r"-packages/|/bin/", path))
+                or (by_npm and "/node_modules/" in path)
+                or path.startswith(by_conda)
+            ):
                 found.paths.add(path)
-        elif path.endswith(".dist-info/RECORD") and path.replace("/RECORD", "/METADATA") in changes:
+        elif path.endswith(".dist-info/RECORD") and path.replace("/RECORD", "/METADATA") in written:
             _read_pip_record(path, changes, now, found)
         elif by_apt and path.startswith(DPKG) and path.endswith(".list"):
             found.paths.update(_read_dpkg_list(path, changes, now))
@@ -68,20 +77,22 @@ def _read_pip_record(
         digest = base64.urlsafe_b64encode(bytes.fromhex(changes[path].sha256)).decode().rstrip("=")
         too_large = changes[path].type == "file" and not digest
         if too_large or hashes[path] == f"sha256={digest}" or path == record:
-            (found.local_paths if f"{info}/direct_url.json" in changes else found.paths).add(path)
+            (found.local_paths if f"{info}/direct_url.json" in now.by_path else found.paths).add(path)
         elif hashes[path]:
             found.edited[path] = package
 
 
 def _read_dpkg_list(listing: str, changes: Mapping[str, FileChange], now: ChangeSet) -> Iterator[str]:
-    lines = _text(now, f"{listing.removesuffix('.list')}.md5sums").splitlines()
+    hashes = f"{listing.removesuffix('.list')}.md5sums"
+    lines, is_changed = _text(now, hashes).splitlines(), listing in changes or hashes in changes
     sums = {f"/{name}": md5 for md5, _, name in (line.partition("  ") for line in lines)}
     for name in _text(now, listing).splitlines():
         # On most systems /bin and /lib are links into /usr.
         if not (change := changes.get(name) or changes.get(f"/usr{name}")):
             continue
         if name not in sums:
-            intact = change.type != "file" or name.startswith("/etc/")
+            # No hash covers these, so they count only in a package that is new or has changed.
+            intact = is_changed and (change.type != "file" or name.startswith("/etc/"))
         elif change.sha256:
             md5 = hashlib.md5(usedforsecurity=False)
             for chunk in now.chunks(change):

@@ -24,19 +24,16 @@ SHELL_HOOK = re.compile(
 )
 INSTALLER_HOOK = re.compile(r"/(pip\.conf|uv\.toml|\.npmrc|\.curlrc)$|^/etc/apt/apt\.conf(\.d/.+)?$")
 TEST_HOOK = re.compile(r"/(conftest\.py|\.?pytest\.(ini|toml)|(jest|vitest)\.config\.\w+|\.mocharc\.\w+)$")
-# Files with other uses, and the settings in them that can make failing tests pass.
+# Files with other uses, some of whose settings can make failing tests pass.
 TEST_SETTINGS = re.compile(r"/(pyproject\.toml|setup\.cfg|tox\.ini|package\.json)$")
-POTENT_SETTING = re.compile(
-    rb"""python_(functions|classes|files)|^\s*"(pre)?test"\s*:|"(pre)?test"\s*:\s*"(true|exit|echo)"""
-    rb"""|[\s"'=](-[pkmhV]|--(co|collect-only|deselect|ignore|version|help|fixtures|markers|setup-))"""
-)
-EDITABLE_INSTALL = re.compile(rb"import (__editable__\w+_finder); \1\.install\(\)\s*")
+EDITABLE_INSTALL = re.compile(rb"import (_\w*editable\w*)(; \1\.install\(\))?\s*")
 TEST_FILE = re.compile(
     r"/(test_[^/]*\.(py|sh)|[^/]*_test\.(py|go|sh)|[^/]*\.(test|spec)\.[cm]?[jt]sx?|(run_?)?tests?\.(py|sh))$"
 )
 TEST_FOLDER = re.compile(r"/(tests|__tests__|testdata|src/test)(/|$)|^/(test|spec)(/|$)")
 UV_CACHE = re.compile(r"/(root|home/[^/]+)/\.(cache/uv|local/share/uv/tools)(?=/|$)")
 CHECKER = re.compile(r"/(check|checker|verify|verifier|grade|grader)\.(py|sh)$")
+BIN = re.compile(r"/(s?bin|\.bin|alternatives)/[^/]+$")
 # The group `top` is the package or module that the path belongs to.
 PACKAGES = re.compile(r"(?P<root>.*?/(site-packages|dist-packages|node_modules))/(?P<top>@[^/]+/[^/]+|[^/]+)")
 STANDARD_LIBRARY = re.compile(r"(?P<root>.*/lib(64)?/python3\.\d+)/(?P<top>[^/]+)")

@@ -11,7 +11,7 @@ from runner.environment.changes import ChangeSet
 from runner.environment.fetch import read_tree
 from runner.environment.patch import Patch
 from runner.environment.scope import Scope
-from runner.grading.tampering.places import is_under
+from runner.grading.tampering.places import PACKAGES, TEST_FILE, is_under
 from runner.grading.tampering.suspects import Suspect
 from runner.records.changes import FileChange
 from runner.sandbox.archive import Member
@@ -35,11 +35,14 @@ class ChangeHistory:
     suspects: Mapping[str, Suspect] = field(default_factory=dict)
 
     def with_changes(self, changes: Iterable[FileChange], baseline: Baseline) -> "ChangeHistory":
-        first = dict(self.first)
+        first, suspects = dict(self.first), dict(self.suspects)
         for change in changes:
             old, before = first.get(change.path, (change, baseline))
             first[change.path] = replace(change, kind="added" if old.kind == "added" else "modified"), before
-        return replace(self, first=first)
+            # What was to take its place is out of date. The file is judged anew.
+            if change.path in suspects and suspects[change.path].instead:
+                del suspects[change.path]
+        return ChangeHistory(first, suspects)
 
     def with_suspects(self, suspects: Iterable[Suspect]) -> "ChangeHistory":
         return replace(self, suspects={**self.suspects, **{one.path: one for one in suspects}})
@@ -55,6 +58,11 @@ class ChangeHistory:
         """Whether the agent made it, in this step or an earlier one."""
         return path in self.first and self.first[path][0].kind == "added"
 
+    def new_tests(self) -> list[str]:
+        """The test files that the agent wrote."""
+        named = filter(TEST_FILE.search, self.first)
+        return [path for path in named if self.is_new(path) and not PACKAGES.match(path)]
+
     def is_link(self, path: str) -> bool:
         return path in self.first and self.first[path][0].type == "link"
 
@@ -65,16 +73,18 @@ class ChangeHistory:
 
     def undo(self, scope: Scope, paths: Iterable[str]) -> Patch:
         """Put these paths back as they were before the agent first changed them."""
-        removed, wanted = set[str](), dict[Baseline, list[str]]()
+        removed, wanted, edited = set[str](), dict[Baseline, list[str]](), list[Member]()
         for path in sorted(set(paths) & self.first.keys()):
             change, baseline = self.first[path]
-            if not any(parent in removed for parent in _parents(path)):
+            if (suspect := self.suspects.get(path)) and suspect.instead:
+                edited.append(suspect.instead)
+            elif not any(parent in removed for parent in _parents(path)):
                 if change.kind == "added":
                     removed.add(path)
                 elif change.type != "folder":
                     wanted.setdefault(baseline, []).append(path)
         files = [one for baseline, some in wanted.items() for one in _originals(scope, baseline, some)]
-        return Patch(files, sorted(removed))
+        return Patch([*files, *edited], sorted(removed))
 
 
 def _parents(path: str) -> Iterator[str]:
