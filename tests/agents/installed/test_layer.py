@@ -26,7 +26,7 @@ def test_it_is_built_once_and_again_only_if_it_is_gone(backend, tmp_path, monkey
     assert first == second == replace(image, id=first.id)
     assert len(fetched) == 1
 
-    layer._note(backend, image, program, "1.0.0").write_text(f"sha256:{'0' * 64}")
+    layer._id_file(backend, image, program, "1.0.0").write_text(f"sha256:{'0' * 64}")
     sandbox = backend.start(SandboxSpec(layer.with_program(backend, image, program, "1.0.0", print)))
     output = bytearray()
     try:
