@@ -3,7 +3,6 @@
 import functools
 import shutil
 import signal
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -25,29 +24,33 @@ def image() -> None:
 
 @app.command(epilog="Example: runner image prepare tasks --replace-image ubuntu:24.04=stand-in")
 def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: ReplaceImage = None) -> None:
-    """Build the images of these tasks now, so that running them needs no network."""
+    """Build the images of these tasks now, and fill the install cache for their tests."""
     from runner.bundle.load import find_tasks
     from runner.environment import images
-    from runner.sandbox.backends import open_backend
-    from runner.sandbox.protocol import BackendOptions, BuildError, RegistryBusy
+    from runner.environment.host import open_host
+    from runner.environment.settings import TrialSettings
+    from runner.grading.installs import cache as install_cache
+    from runner.sandbox.protocol import BuildError, RegistryBusy
     from runner.trial.advice import explain
 
-    options = BackendOptions(pairs(replace_image, "--replace-image"))
+    settings = TrialSettings(replace_images=pairs(replace_image, "--replace-image"))
     tasks, errors = find_tasks(paths)
     if errors:
         raise InputError("\n".join(map(str, errors)))
     # So that SIGTERM, like Ctrl-C, closes the back end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     failed, note_once = 0, functools.cache(note)
-    with closing(open_backend(backend_name, options)) as backend:
+    with open_host(backend_name, settings, note_once) as host:
         for task in tasks:
             try:
-                built = images.prepare(task, backend, note_once)
+                built = images.prepare(task, host.backend, note_once)
             except (BuildError, RegistryBusy, InputError) as error:
                 failed += 1
                 note(f"error: {task.name}: {explain(error)}")
             else:
                 print(f"{printable(task.name)}: {' '.join(dict.fromkeys(_short(each.id) for each in built))}")
+                for cause in install_cache.prepare(host, task, settings):
+                    note(f"warning: {task.name}: its tests will install in each trial, since {printable(cause)}")
     if failed:
         raise RunnerError(f"The images of {failed} of {count(len(tasks), 'task')} could not be built.")
 
@@ -91,10 +94,11 @@ def prune(
         bool, typer.Option("--all", help="Also remove base images and downloaded agents (native only).")
     ] = False,
 ) -> None:
-    """Remove the images and layers that builds made, and the tasks that Ray jobs sent to this node.
+    """Remove the images and layers that builds made, the install cache, and tasks that Ray jobs sent here.
 
-    They are built or sent again when they are needed.
+    They are made or sent again when they are needed.
     """
+    from runner.grading.installs import store as install_store
     from runner.job.cluster import cache
     from runner.sandbox.backends import choose_plugin
     from runner.sandbox.image import stand_in
@@ -104,6 +108,8 @@ def prune(
         print(f"Removed {count(pruned.images, 'image')}.")
     if pruned.freed_bytes is not None:
         print(f"Freed {_megabytes(pruned.freed_bytes)}.")
+    if entries := install_store.prune():
+        print(f"Removed {count(entries, 'cached install')}.")
     stand_in.prune(everything=everything)
     if not cache.prune():
         note(f"{cache.folder()} was kept, since a Ray job is running on this node.")
