@@ -1,9 +1,10 @@
 """The same bundles through Harbor and through runner, whole process against whole process.
 
-BENCH_RACE=TRIALSxROUNDS sets the size. The flagship's seeds, and the trials of the set-ups of Harbor that
-have no target, are a fifth of TRIALS. Every round runs each entrant in turn, starting one further on than
-the last, and a ratio compares times from one round. Images and seed data are made beforehand for both
-tools. Harbor still runs a cached build in each trial unless the task names its image, so that is timed too.
+BENCH_RACE=TRIALSxROUNDS sets the size. The flagship's seeds, the trials of real work, and those of the
+set-ups of Harbor that have no target, are a fifth of TRIALS. BENCH_RACE_ONLY=real runs the real work alone.
+Every round runs each entrant in turn, starting one further on than the last, and a ratio compares times from
+one round. Images and seed data are made beforehand for both tools, and the install cache for ours. Harbor
+still runs a cached build in each trial unless the task names its image, so that is timed too.
 """
 
 import os
@@ -15,11 +16,12 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from benchmarks import real_work
 from benchmarks.commands import FLAGSHIP
 from benchmarks.figures import Figure, seconds
 from runner.common.errors import RunnerError
@@ -28,8 +30,11 @@ from runner.sandbox.backends import open_backend
 from tests.support import harbor
 from tests.support.bundles import write_task
 from tests.support.cli import runner
+from tests.support.model_server import ModelServer
+from tests.support.package_index import LOOPBACK, package_index
 
 FULL_SIZE, PARALLEL = 100, 4
+BY_PHASE = ("native", "docker", "shared", "flagship", "installs", "bug fix")
 NAMESPACES = "unshare --map-root-user --mount --pid --fork --mount-proc --net --uts --ipc true"
 # What stops an entrant, which is then reported as missing. A wrong reward is one of them.
 FAILURES = (AssertionError, RunnerError, OSError, subprocess.CalledProcessError)
@@ -101,7 +106,7 @@ def size() -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def ours(bundle: Path, backend: str, job: Path, *, options: tuple[object, ...]) -> None:
+def ours(bundle: Path, backend: str, job: Path, *, options: tuple[object, ...], env: dict[str, str] | None = None) -> None:
     runner(
         "run",
         bundle,
@@ -114,6 +119,7 @@ def ours(bundle: Path, backend: str, job: Path, *, options: tuple[object, ...]) 
         "--job-name",
         job.name,
         *options,
+        env=env,
         expect=0,
     )
 
@@ -215,6 +221,57 @@ def line_up(scratch: Path, trials: int) -> dict[str, Entrant]:
     return entrants
 
 
+def real_line_up(scratch: Path, trials: int, servers: ExitStack) -> dict[str, Entrant]:
+    """Tests that install pytest from an index on loopback, and a bug that a scripted model fixes."""
+    few, model = max(1, trials // 5), servers.enter_context(ModelServer(real_work.fix_the_bug))
+    installs, bug_fix = scratch / "installs", write_task(scratch / "bug-fix", real_work.BUG_FIX)
+    their_installs, their_bug_fix = scratch / "their-installs", scratch / "their-bug-fix"
+
+    def write_installs() -> None:
+        index = servers.enter_context(package_index(real_work.pytest_wheels(scratch / "wheels")))
+        write_task(installs, {**real_work.INSTALLS, "task.toml": index.settings})
+        # Harbor's allowlist needs a registry, so its containers reach the index on the host's network.
+        public = index.settings.replace(LOOPBACK, 'network_mode = "public"')
+        write_task(scratch / "public", {**real_work.INSTALLS, "task.toml": public})
+
+    def their_loop(job: Path) -> None:
+        options = ("-n", PARALLEL, "-k", few, "-a", "scripted_loop:Loop")
+        env = {**model.env(), "PYTHONPATH": str(real_work.HARBOR_LOOP.parent)}
+        harbor.run_harbor(their_bug_fix, job, *options, override=harbor.TUNED, env=env)
+
+    def native(bundle: Path, *options: str) -> Callable[[Path], None]:
+        return partial(ours, bundle, "native", options=("-k", few, *options), env=model.env())
+
+    installing, fixing = f"{count(few, 'trial')} whose tests install pytest", f"{count(few, 'trial')} of a bug fix"
+    on_host = f"{harbor.QUICK_STOP}    network_mode: host\n"
+    entrants = {
+        "installs": Entrant(f"{installing}: native", native(installs), few),
+        "installs uncached": Entrant(
+            f"{installing}: native, --no-install-cache", native(installs, "--no-install-cache"), few
+        ),
+        "installs tuned": Entrant(f"{installing}: tuned Harbor", partial(theirs, their_installs, on_host, few), few),
+        "bug fix": Entrant(f"{fixing}: native", native(bug_fix, "-m", "openai/scripted"), few),
+        "bug fix tuned": Entrant(f"{fixing}: tuned Harbor", their_loop, few),
+    }
+    for preparation, keys in [
+        (write_installs, ["installs", "installs uncached", "installs tuned"]),
+        (partial(prepare_ours, "native", installs), ["installs", "installs uncached"]),
+        (partial(prepare_ours, "native", bug_fix), ["bug fix"]),
+        (partial(prepare_harbor, scratch / "public", their_installs), ["installs tuned"]),
+        (partial(prepare_harbor, bug_fix, their_bug_fix), ["bug fix tuned"]),
+    ]:
+        ready(preparation, *(entrants[key] for key in keys))
+    return entrants
+
+
+def real_ratios(of: dict[str, Entrant]) -> list[Figure]:
+    return [
+        ratio("Tests that install: tuned Harbor over native", of["installs tuned"], of["installs"], at_least=8),
+        ratio("Tests that install: native without the cache over native", of["installs uncached"], of["installs"]),
+        ratio("A bug fix: tuned Harbor over native", of["bug fix tuned"], of["bug fix"]),
+    ]
+
+
 def ratios(of: dict[str, Entrant], trials: int) -> list[Figure]:
     note = "" if trials == FULL_SIZE else f"the target is for {FULL_SIZE} trials and {FULL_SIZE // 5} seeds"
     return [
@@ -233,8 +290,10 @@ def ratios(of: dict[str, Entrant], trials: int) -> list[Figure]:
 def measure() -> list[Figure]:
     (trials, rounds), started = size(), time.perf_counter()
     load = os.getloadavg()[0]
-    with tempfile.TemporaryDirectory() as folder:
-        entrants = line_up(Path(folder), trials)
+    only_real = os.environ.get("BENCH_RACE_ONLY") == "real"
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
+        entrants = {} if only_real else line_up(Path(folder), trials)
+        entrants |= real_line_up(Path(folder), trials, servers)
         order = list(entrants.values())
         for number in range(rounds):
             turn = number % len(order)
@@ -245,7 +304,8 @@ def measure() -> list[Figure]:
         Figure(
             f"The race, with BENCH_RACE={trials}x{rounds}", [time.perf_counter() - started], "s", note=machine
         ),
-        *ratios(entrants, trials),
+        *([] if only_real else ratios(entrants, trials)),
+        *real_ratios(entrants),
         *(entrant.figure() for entrant in order),
-        *(one for key in ("native", "docker", "shared", "flagship") for one in entrants[key].by_phase()),
+        *(one for key in BY_PHASE if key in entrants for one in entrants[key].by_phase()),
     ]

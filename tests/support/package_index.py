@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from tests.support.web import Site, serving
 
+LOOPBACK = 'network_mode = "allowlist"\nallowed_hosts = ["127.0.0.1"]'
+
 
 def wheel(name, version):
     """Its program prints its version."""
@@ -32,15 +34,21 @@ class _Index(Site):
             super().do_GET()
 
 
+def wheels(name, versions):
+    return {f"{name}-{one}-py3-none-any.whl": wheel(name, one) for one in versions}
+
+
 @contextmanager
-def package_index(name, versions):
-    """Its `settings` are a task.toml that uses it. Set `down` for an outage."""
+def package_index(files):
+    """Serves these wheels. Its `settings` are a task.toml that uses it. Set `down` for an outage."""
     with serving(_Index) as server:
-        server.files = {f"/{name}-{one}-py3-none-any.whl": wheel(name, one) for one in versions}
-        links = "".join(f'<a href="{path}">{path[1:]}</a>' for path in server.files)
-        server.files[f"/{name}/"], server.down = f"<!DOCTYPE html>{links}".encode(), False
+        server.files, server.down = {f"/{name}": content for name, content in files.items()}, False
+        for name in files:
+            page = f"/{name.partition('-')[0].lower().replace('_', '-')}/"
+            link = f'<a href="/{name}">{name}</a>'.encode()
+            server.files[page] = server.files.get(page, b"<!DOCTYPE html>") + link
         server.settings = (
-            '[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["127.0.0.1"]\n[environment.env]\n'
+            f"[environment]\n{LOOPBACK}\n[environment.env]\n"
             f'PIP_INDEX_URL = "{server.url}"\nPIP_RETRIES = "0"\nPIP_DISABLE_PIP_VERSION_CHECK = "1"\n'
         )
         yield server

@@ -73,7 +73,10 @@ def prepare(host: Host, task: Task, settings: TrialSettings) -> list[str]:
         mode = task.verifier_mode(step, settings.verifier_mode)
         environment = step.verifier.separate.environment if mode == "separate" else task.environment
         for seed in task.record.seeds if environment.takes_seed else (None,):
-            with TemporaryDirectory() as logs, Scope(host, task, seed, settings, Path(logs), Cancel()) as scope:
+            with (
+                TemporaryDirectory() as logs,
+                Scope(host, task, seed, settings, Path(logs), Cancel()) as scope,
+            ):
                 try:
                     with _filled(_installs(scope, step, mode, scope.image_of(environment)), Path(logs)):
                         pass
@@ -123,7 +126,11 @@ def _changes(work: Work, sandbox: Sandbox, network: NetworkAccess) -> list[FileC
         here.read(sandbox)
     earlier = () if work.mode == "separate" else work.differences
     # A fill has these too.
-    trust = {(one.path, hashlib.sha256(one.content).hexdigest()) for one in network.files if isinstance(one.content, bytes)}
+    trust = {
+        (one.path, hashlib.sha256(one.content).hexdigest())
+        for one in network.files
+        if isinstance(one.content, bytes)
+    }
     found = [one for changes in (*earlier, here) for one in changes.by_path.values()]
     unlisted = [FileChange(folder.rstrip("/"), "added", "special") for folder in NOT_WORK]
     return [one for one in found if (one.path, one.sha256) not in trust] + unlisted
@@ -178,5 +185,7 @@ def _put(installs: Installs, found: store.OpenEntry, sandbox: Sandbox) -> None:
     with installs.scope.host.starting:
         if not (patch := found.patch()):
             raise NotReused("the cache's entry was damaged, and has been removed")
-        sandbox.put([*patch.members(), Member("/tests/test.sh", installs.opening.without_installs().encode())])
+        sandbox.put(
+            [*patch.members(), Member("/tests/test.sh", installs.opening.without_installs().encode())]
+        )
         patch.finish(sandbox)

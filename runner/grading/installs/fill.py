@@ -74,7 +74,12 @@ class Installs:
         scope, verifier, image = self.scope, self.step.verifier, self.image
         parts = [
             [scope.backend.name, scope.backend.abilities.second_user],
-            [image.id, dict(image.env), self.environment.workdir or image.workdir, verifier.user or image.user],
+            [
+                image.id,
+                dict(image.env),
+                self.environment.workdir or image.workdir,
+                verifier.user or image.user,
+            ],
             [self.opening.shell, [(one.text, one.files) for one in self.opening.statements]],
             [self._variables(self.environment.env), self._variables(verifier.env)],
             [self.rules.mode, sorted(self.rules.allowed_hosts), scope.settings.host_network],

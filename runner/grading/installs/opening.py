@@ -52,7 +52,7 @@ _PIP_FLAGS = re.compile(
 )
 # Options that take a value, and the values that lead to nothing of the agent's.
 _PIP_OPTIONS = {
-    r"--(retries|timeout|default-timeout|root-user-action|progress-bar|only-binary|trusted-host)": r"[\w.:-]+",
+    r"--(retries|(default-)?timeout|root-user-action|progress-bar|only-binary|trusted-host)": r"[\w.:-]+",
     r"-i|--index-url|--default-index": r"https?://\S+",
     r"-f|--find-links": r"(https?:/)?/\S+",
     r"-p|--python": r"(python)?3[\d.]*",
@@ -145,9 +145,9 @@ def _statement(script: str, start: int, shell: str, read: ReadTestFile) -> tuple
         return None
     text = match["words"]
     words = shlex.split(text.replace("\\\n", " "))
-    if words[0] == "echo" or not (match["reward"] or "|" in match["quiet"]):
-        if setting := _shell_setting(text, words):
-            return setting, match.end()
+    is_plain = words[0] == "echo" or not (match["reward"] or "|" in match["quiet"])
+    if is_plain and (setting := _shell_setting(text, words)):
+        return setting, match.end()
     if match["reward"] or "$" in text or not (install := _install(text, words, read)):
         return None
     return (install if install.program == "uvx" else replace(install, span=match.span())), match.end()

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.grading.installs.opening import Statement
@@ -12,13 +13,20 @@ _PYTHON_PATH = (
     "import sys; print('PROBE_PYTHON=' + ':'.join([sys.executable, *filter(None, sys.path)]))"
     "; print('PROBE_PREFIX=' + sys.prefix)"
 )
-_UV_SETTINGS = (
-    'd=$PWD; while [ -n "$d" ]; do grep -qs "^\\[*tool\\.uv" "$d/pyproject.toml" && echo "PROBE_UNSAFE=$d/'
-    'pyproject.toml"; set -- "$@" "$d"; d=${d%/*}; done; for d in "$@" /etc/uv "${XDG_CONFIG_HOME:-$HOME/.config}'
-    '/uv"; do [ -e "$d/uv.toml" ] && echo "PROBE_UNSAFE=$d/uv.toml"; done'
+# uv has no command that lists its settings, so a file that has any counts as unsafe.
+_UV_SETTINGS = r"""for file in /etc/uv/uv.toml "${XDG_CONFIG_HOME:-$HOME/.config}/uv/uv.toml"; do
+    [ -e "$file" ] && echo "PROBE_UNSAFE=$file"
+done
+folder=$(pwd -P)/.
+while [ -n "$folder" ]; do
+    folder=${folder%/*}
+    [ -e "$folder/uv.toml" ] && echo "PROBE_UNSAFE=$folder/uv.toml"
+    grep -qs '^\[*tool\.uv' "$folder/pyproject.toml" && echo "PROBE_UNSAFE=$folder/pyproject.toml"
+done"""
+_IN_HOME = (
+    *(".local", ".cargo", ".pip", ".netrc", ".curlrc", ".pydistutils.cfg"),
+    *(f"{folder}/{tool}" for folder in (".config", ".cache") for tool in ("pip", "uv")),
 )
-_IN_HOME = (".local", ".cargo", ".pip", ".netrc", ".curlrc", ".pydistutils.cfg")
-_IN_HOME += tuple(f"{folder}/{tool}" for folder in (".config", ".cache") for tool in ("pip", "uv"))
 # Beside a folder of programs.
 _IN_PREFIX = ("lib", "lib64", "pyvenv.cfg", "pip.conf", "conda-meta")
 # In the working directory or above it.
@@ -30,14 +38,6 @@ _SETTING = re.compile(
 # Settings that lead on to further files or servers, which could be anybody's.
 _UNSAFE = re.compile(r"(?i).*(constraint|requirement|editable|override|extra.index|env.file|bash_env).*")
 _NAMES_A_PATH = re.compile(r"(?i).*(links|(?<!no.cache.)dir|target|prefix|root|file|path|project|home|base)")
-
-
-@dataclass
-class Probed:
-    reads: set[str] = field(default_factory=set)
-    import_folders: set[str] = field(default_factory=set)
-    # A setting under which nobody can say what the installs read.
-    unsafe: str = ""
 
 
 def probe_of(statement: Statement) -> str:
@@ -64,41 +64,56 @@ def probe_of(statement: Statement) -> str:
     return f"( set +eux; {'; '.join(lines)}; : ) >> {PROBE_FILE} 2> /dev/null"
 
 
-def read_probes(text: str) -> Probed:
-    found, folder = Probed(), "/"
+@dataclass
+class Probed:
+    """What the probes showed. The first two fields are those of a `Footprint`."""
 
-    def absolute(path: str) -> str:
-        return "/" + posixpath.normpath(posixpath.join(folder, path)).lstrip("/")
+    reads: set[str] = field(default_factory=set)
+    import_folders: set[str] = field(default_factory=set)
+    # A setting under which nobody can say what the installs read.
+    unsafe: str = ""
+    # The shell's working directory at the last probe.
+    _folder: str = "/"
 
-    for name, _, value in (line.partition("=") for line in text.splitlines()):
-        paths = list(map(absolute, value.split(":")))
+    def add(self, name: str, value: str) -> None:
+        paths = list(map(self._absolute, value.split(":")))
         if name == "PROBE_FOLDER":
-            folder = value
-            found.import_folders.add(folder)
-        elif name in ("PROBE_HOME", "HOME"):
-            found.reads.update(absolute(f"{value}/{one}") for one in _IN_HOME)
+            self._folder = value
+            self.import_folders.add(value)
+        elif name == "PROBE_HOME":
+            self._add_reads([value], _IN_HOME)
         elif name == "PROBE_READS":
-            found.reads.add(absolute(value))
+            self.reads.add(self._absolute(value))
         elif name == "PROBE_PREFIX":
-            found.reads.update(absolute(f"{value}/{one}") for one in _IN_PREFIX)
+            self._add_reads([value], _IN_PREFIX)
         elif name in ("PATH", "PROBE_PROGRAM"):
-            folders = paths if name == "PATH" else [posixpath.dirname(one) for one in paths if one != folder]
-            found.reads.update(folders)
-            found.reads.update(absolute(f"{path}/../{one}") for path in folders for one in _IN_PREFIX)
+            programs = [posixpath.dirname(one) for one in paths if one != self._folder]
+            self._add_reads(paths if name == "PATH" else programs, [".", *(f"../{x}" for x in _IN_PREFIX)])
         elif name == "PROBE_PYTHON":
             libraries = [paths[0], *(path for path in paths if re.search(r"/lib\w*/|-packages", path))]
-            found.reads.update(libraries)
-            found.import_folders.update(set(paths) - set(libraries))
+            self.reads.update(libraries)
+            self.import_folders.update(set(paths) - set(libraries))
         elif name == "PYTHONPATH":
-            found.import_folders.update(paths)
+            self.import_folders.update(paths)
         elif name == "PROBE_UV":
-            ups = range(folder.count("/") + 1)
-            found.reads.update(absolute("../" * up + one) for up in ups for one in _UV_PROJECT)
+            self._add_reads([f".{'/..' * up}" for up in range(self._folder.count("/") + 1)], _UV_PROJECT)
         elif name == "PROBE_UNSAFE":
-            found.unsafe = value
+            self.unsafe = value
         elif _SETTING.fullmatch(name) and (value := value.strip("'")):
-            found.unsafe = name if _UNSAFE.fullmatch(name) else found.unsafe
+            self.unsafe = name if _UNSAFE.fullmatch(name) else self.unsafe
             words = re.split(r"[\s:,]+|\\n", re.sub(r"https?://\S+|file:", "", value))
             is_path = _NAMES_A_PATH.fullmatch(name)
-            found.reads.update(absolute(word) for word in words if "/" in word or (word and is_path))
-    return found
+            self.reads.update(self._absolute(word) for word in words if "/" in word or (word and is_path))
+
+    def _add_reads(self, folders: Sequence[str], names: Sequence[str]) -> None:
+        self.reads.update(self._absolute(f"{folder}/{name}") for folder in folders for name in names)
+
+    def _absolute(self, path: str) -> str:
+        return "/" + posixpath.normpath(posixpath.join(self._folder, path)).lstrip("/")
+
+
+def read_probes(text: str) -> Probed:
+    probed = Probed()
+    for name, _, value in (line.partition("=") for line in text.splitlines()):
+        probed.add(name, value)
+    return probed

@@ -14,9 +14,10 @@ from runner.environment.host import Host
 from runner.environment.settings import TrialSettings
 from runner.grading.installs import cache, store
 from runner.trial.spec import TrialSpec
+from tests.grading.gallery import REWARD
 from tests.support.bundles import DOCKERFILE, write_task
 from tests.support.needs import need_second_user
-from tests.support.package_index import package_index
+from tests.support.package_index import package_index, wheels
 from tests.support.trials import failed, run_trial, scored
 
 RIGHT, WRONG = "echo 42 > /app/answer.txt\n", "echo 41 > /app/answer.txt\n"
@@ -31,12 +32,12 @@ def empty_cache(monkeypatch, tmp_path):
 
 @pytest.fixture
 def index():
-    with package_index("checker", "12") as server:
+    with package_index(wheels("checker", "12")) as server:
         yield server
 
 
 def installing(folder, index, install="pip install checker==2", passes=PASSES, settings="", files=None):
-    test = f"#!/bin/bash\n{install}\nif {passes}; then echo 1; else echo 0; fi | tail -1 > /logs/verifier/reward.txt\n"
+    test = f"#!/bin/bash\n{install}\nif {passes}; {REWARD}"
     toml = index.settings + settings
     return write_task(folder / "task", {"task.toml": toml, "tests/test.sh": test, **(files or {})})
 
@@ -95,10 +96,10 @@ def test_a_separate_verifier_that_is_not_root(native, tmp_path, index):
 
 @pytest.mark.slow
 def test_an_upgrade_removes_the_old_files(native, tmp_path, index):
-    wheels = {f"environment/wheels{path}": data for path, data in index.files.items() if ".whl" in path}
+    old = {f"environment/wheels/{name}": content for name, content in wheels("checker", "1").items()}
     image = f"{DOCKERFILE}COPY wheels /wheels\nRUN pip install --no-index -f /wheels checker==1\n"
     passes = f'{PASSES} && [ -z "$(find /usr/local/lib -name only_1.txt -o -name "checker-1*")" ]'
-    task = installing(tmp_path, index, passes=passes, files={"environment/Dockerfile": image, **wheels})
+    task = installing(tmp_path, index, passes=passes, files={"environment/Dockerfile": image, **old})
     assert outcome(run_trial(native, task)) == (1, True)
 
 
@@ -111,8 +112,9 @@ def test_a_failed_fill_is_not_kept_and_an_old_or_damaged_entry_is_not_used(nativ
     index.down = False
     key = run_trial(native, task).steps[0].install_cache.key
     assert store.has(key, store.UNPINNED_SECONDS)
+    tomorrow = time.time() + store.UNPINNED_SECONDS
     with pytest.MonkeyPatch.context() as later:
-        later.setattr(time, "time", lambda now=time.time(): now + store.UNPINNED_SECONDS)
+        later.setattr(time, "time", lambda: tomorrow)
         assert (store.has(key, store.UNPINNED_SECONDS), store.has(key, store.PINNED_SECONDS)) == (False, True)
     os.truncate(store.folder() / key, (store.folder() / key).stat().st_size - 9)
     assert outcome(run_trial(native, task)) == (1, False) and store.prune() == 0
@@ -128,9 +130,7 @@ def test_it_can_be_turned_off_which_changes_no_identity(native, tmp_path):
 
 
 def test_tests_that_install_nothing_import_none_of_it(tmp_path):
-    program = (
-        "import runner, sys; job = runner.run('task');"
-        "print(job.trials[0].score, job.trials[0].steps[0].install_cache, 'runner.grading.installs' in sys.modules)"
-    )
+    program = "import runner, sys; print(runner.run('task').trials[0].score, *sys.modules)"
     write_task(tmp_path / "task")
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "1.0 None False\n"
+    score, *modules = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
+    assert score == "1.0" and "runner.grading.verifier" in modules and "runner.grading.installs" not in modules

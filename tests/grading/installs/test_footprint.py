@@ -57,7 +57,10 @@ def test_a_change_to_what_the_installs_read_or_write_conflicts(change):
 def test_ordinary_work_does_not():
     files = ["/app/main.py", "/app/src/shop/json.py", "/app/json/a.txt", "/tmp/x", "/root/.bash_history"]
     changes = [*map(added, files), added("/usr/lib/python3.11/__pycache__/os.cpython-311.pyc"), WRITES[0]]
-    changes += [FileChange("/root", "modified", "folder", 0o700), FileChange("/usr", "modified", "folder", 0o755)]
+    changes += [
+        FileChange("/root", "modified", "folder", 0o700),
+        FileChange("/usr", "modified", "folder", 0o755),
+    ]
     assert FOOTPRINT.first_conflict(changes) is None
 
 

@@ -111,7 +111,9 @@ def test_the_rest_of_the_script_keeps_its_lines():
     assert said == "From the install cache: pip install 'a>1'\nand\n3\n"
 
 
-@given(st.lists(st.sampled_from(["pip install a", *" \n\\'\"#;|$>=", "&&", "||", "echo", "uvx", "cd /", "-r"])))
+@given(
+    st.lists(st.sampled_from(["pip install a", *" \n\\'\"#;|$>=", "&&", "||", "echo", "uvx", "cd /", "-r"]))
+)
 def test_any_text_is_read_without_an_error(pieces):
     script = "".join(pieces)
     if opening := read_opening(script, FILES.get):
