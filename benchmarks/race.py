@@ -106,7 +106,9 @@ def size() -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def ours(bundle: Path, backend: str, job: Path, *, options: tuple[object, ...], env: dict[str, str] | None = None) -> None:
+def ours(
+    bundle: Path, backend: str, job: Path, *, options: tuple[object, ...], env: dict[str, str] | None = None
+) -> None:
     runner(
         "run",
         bundle,
@@ -242,14 +244,19 @@ def real_line_up(scratch: Path, trials: int, servers: ExitStack) -> dict[str, En
     def native(bundle: Path, *options: str) -> Callable[[Path], None]:
         return partial(ours, bundle, "native", options=("-k", few, *options), env=model.env())
 
-    installing, fixing = f"{count(few, 'trial')} whose tests install pytest", f"{count(few, 'trial')} of a bug fix"
+    installing, fixing = (
+        f"{count(few, 'trial')} whose tests install pytest",
+        f"{count(few, 'trial')} of a bug fix",
+    )
     on_host = f"{harbor.QUICK_STOP}    network_mode: host\n"
     entrants = {
         "installs": Entrant(f"{installing}: native", native(installs), few),
         "installs uncached": Entrant(
             f"{installing}: native, --no-install-cache", native(installs, "--no-install-cache"), few
         ),
-        "installs tuned": Entrant(f"{installing}: tuned Harbor", partial(theirs, their_installs, on_host, few), few),
+        "installs tuned": Entrant(
+            f"{installing}: tuned Harbor", partial(theirs, their_installs, on_host, few), few
+        ),
         "bug fix": Entrant(f"{fixing}: native", native(bug_fix, "-m", "openai/scripted"), few),
         "bug fix tuned": Entrant(f"{fixing}: tuned Harbor", their_loop, few),
     }
@@ -266,8 +273,14 @@ def real_line_up(scratch: Path, trials: int, servers: ExitStack) -> dict[str, En
 
 def real_ratios(of: dict[str, Entrant]) -> list[Figure]:
     return [
-        ratio("Tests that install: tuned Harbor over native", of["installs tuned"], of["installs"], at_least=8),
-        ratio("Tests that install: native without the cache over native", of["installs uncached"], of["installs"]),
+        ratio(
+            "Tests that install: tuned Harbor over native", of["installs tuned"], of["installs"], at_least=8
+        ),
+        ratio(
+            "Tests that install: native without the cache over native",
+            of["installs uncached"],
+            of["installs"],
+        ),
         ratio("A bug fix: tuned Harbor over native", of["bug fix tuned"], of["bug fix"]),
     ]
 

@@ -50,9 +50,7 @@ def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: R
             else:
                 print(f"{printable(task.name)}: {' '.join(dict.fromkeys(_short(each.id) for each in built))}")
                 for cause in install_cache.prepare(host, task, settings):
-                    note(
-                        f"warning: {task.name}: its tests install in each trial, since {printable(cause)}"
-                    )
+                    note(f"warning: {task.name}: its tests install in each trial, since {printable(cause)}")
     if failed:
         raise RunnerError(f"The images of {failed} of {count(len(tasks), 'task')} could not be built.")
 

@@ -104,6 +104,9 @@ JudgeBaseUrl = Annotated[
 NoKeepWork = Annotated[
     bool, option("--no-keep-work", text="Do not store the agent's changes with each trial.", panel="Trials")
 ]
+NoInstallCache = Annotated[
+    bool, option("--no-install-cache", text="The tests run their installs in every trial.", panel="Trials")
+]
 HostNetwork = Annotated[
     bool, option("--host-network", text="Public tasks share the host's network.", panel="Trials")
 ]
@@ -130,7 +133,9 @@ def trial_flags(context: typer.Context) -> dict[str, Any]:
         replace_images=pairs(context.params.get("replace_image"), "--replace-image"),
         protect=list(context.params.get("protect") or ()),
     )
-    return flags | ({"keep_work": False} if context.params.get("no_keep_work") else {})
+    return flags | {
+        name: False for name in ("keep_work", "install_cache") if context.params.get(f"no_{name}")
+    }
 
 
 def new_command() -> typer.Typer:

@@ -106,6 +106,7 @@ def run(
     judge_model: options.JudgeModel = None,
     judge_base_url: options.JudgeBaseUrl = None,
     no_keep_work: options.NoKeepWork = False,
+    no_install_cache: options.NoInstallCache = False,
     host_network: options.HostNetwork = False,
     allow_privileged: options.AllowPrivileged = False,
     replace_image: options.ReplaceImage = None,

@@ -21,6 +21,7 @@ class TrialSettings(BaseModel):
     # Globs of further paths that the agent must not change.
     protect: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     keep_work: bool = True
+    install_cache: bool = True
     # For tasks whose record has a judge, as provider/model.
     judge_model: str | None = None
     judge_base_url: str | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from runner.common.errors import TaskFailure
 from runner.common.text import without_colour
 from runner.grading.rewards import Verdict
-from runner.records.trial import FlagKind
+from runner.records.trial import FlagKind, InstallCacheUse
 from runner.sandbox.protocol import SandboxWrecked
 
 OUTPUT = "test-stdout.txt"
@@ -41,6 +41,7 @@ class Grading:
     output: str = ""
     has_summary: bool = False
     flags: Sequence[tuple[FlagKind, str]] = ()
+    install_cache: InstallCacheUse | None = None
 
     def flagged(self, kind: FlagKind, detail: str) -> "Grading":
         return replace(self, flags=[*self.flags, (kind, detail)])

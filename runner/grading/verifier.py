@@ -1,5 +1,7 @@
 """Running a step's tests on some work: where they run in each mode, and what they are given."""
 
+import functools
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -23,6 +25,7 @@ from runner.grading.grading import OUTPUT, SUMMARY, Grading, read_output
 from runner.grading.rewards import REWARD_FILES, Verdict, read_verdict
 from runner.grading.scoring import tests_credit
 from runner.grading.work import Work
+from runner.records.trial import InstallCacheUse
 from runner.sandbox.archive import Member, bundle_files, emptied, host_file, script, script_argv
 from runner.sandbox.protocol import Command, Image, Sandbox, SandboxWrecked
 
@@ -53,6 +56,7 @@ class Verifier:
         grading = Grading(folder)
         try:
             with self.ready(work, folder) as (sandbox, command, network):
+                install_cache = self._reuse_installs(work, sandbox, network)
                 network.take_failures()
                 began, log = time.monotonic(), folder / OUTPUT
                 ended = self.scope.run(sandbox, command, log)
@@ -69,6 +73,7 @@ class Verifier:
                     relay_failures=[failure.message for failure in network.take_failures()],
                     output=output,
                     has_summary=bool(SUMMARY.search(output)),
+                    install_cache=install_cache,
                 )
                 # Either way the tests did not finish, so a reward that is there says nothing of the agent.
                 if ended.timed_out or (ended.out_of_memory and ended.code == 137):
@@ -89,6 +94,14 @@ class Verifier:
             self.scope.cancel.check()
             return replace(grading, verdict=None, credit=0, failure=error)
         return grading
+
+    def _reuse_installs(self, work: Work, sandbox: Sandbox, network: NetworkAccess) -> InstallCacheUse | None:
+        scope = self.scope
+        if not (scope.settings.install_cache and _may_install(work.step.tests, scope.task.digest)):
+            return None
+        from runner.grading.installs.cache import reuse
+
+        return reuse(scope, work, sandbox, network)
 
     def read(
         self, step: Step, grading: Grading, not_files: Collection[str] = (), ignoring: Collection[str] = ()
@@ -239,6 +252,13 @@ class Verifier:
         if self.scope.task.generator:
             yield Member("/tests/private")
             yield from self.seed.under("private", "/tests/private")
+
+
+@functools.lru_cache(256)
+def _may_install(folders: tuple[Path, ...], digest: str) -> bool:
+    """`digest` is there to end the caching when the task is edited."""
+    scripts = (file.read_bytes() for folder in folders if (file := folder / "test.sh").is_file())
+    return any(re.search(rb"(?m)^[^#\n]*\b(install|uvx)\b", text) for text in scripts)
 
 
 def _entry(step: Step) -> Path:

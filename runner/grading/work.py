@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.bundle.task import Step, VerifierMode
+from runner.environment.changes import ChangeSet
 from runner.environment.network import NetworkAccess
 from runner.environment.patch import Patch
 from runner.grading.artifacts import Collected
@@ -30,6 +31,9 @@ class Work:
     # Laid over the work before the tests run.
     patch: Patch = field(default_factory=Patch)
 
+    # What the first container started from, and at the end of each step so far its changes, by anyone.
+    image: Image | None = None
+    differences: Sequence[ChangeSet] = ()
     # The agent's files. In shared mode they are copied only if there is something to undo.
     snapshot: Image | None = None
     # The agent's container, if it lives on, and how the agent's containers are connected.

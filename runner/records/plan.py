@@ -10,7 +10,7 @@ from runner.records.trial import FORMAT, Stored
 
 # The settings of agents and trials that only say where things are, or what is allowed. All others can change
 # a result: so can `host_variable_names`, since a variable that is passed on replaces the task's default.
-NO_PART_OF_A_RESULT = {"name", "base_url", "judge_base_url", "allow_privileged", "keep_work"}
+NO_PART_OF_A_RESULT = {"name", "base_url", "judge_base_url", "allow_privileged", "keep_work", "install_cache"}
 
 
 class PlannedTask(Stored):

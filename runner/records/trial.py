@@ -127,6 +127,16 @@ class Judgement(Stored):
     usage: Usage | None = None
 
 
+class InstallCacheUse(Stored):
+    """Whether the tests got what they install from the install cache."""
+
+    used: bool
+    # If so, from which entry. If not, why.
+    key: str | None = None
+    filled_at: datetime | None = None
+    reason: str | None = None
+
+
 class StepResult(Stored):
     name: str
     status: Status | Literal["skipped"] = "skipped"
@@ -150,6 +160,8 @@ class StepResult(Stored):
     logs: str = "verifier"
     # None unless the step has criteria. The reasons of those that lost credit are in `reasons` too.
     judge: Judgement | None = None
+    # Of the run that counts. None if test.sh installs nothing, or the cache is off.
+    install_cache: InstallCacheUse | None = None
 
     @property
     def tampered(self) -> bool:

@@ -277,6 +277,7 @@ class BlockingEpisode:
             :MOST_LISTED
         ]
         result.tampering_cleared, result.logs = grader.cleared and bool(result.tampering), grading.folder.name
+        result.install_cache = grading.install_cache
         if (first := grader.gradings[0].verdict) is not grading.verdict:
             result.rewards_as_graded = first.rewards if first else {}
         if isinstance(grading.failure, SandboxWrecked) and work.mode != "separate":
@@ -301,7 +302,10 @@ class BlockingEpisode:
             return {}
         settings = self.spec.settings
         timeout = settings.fallback_agent_timeout or CONTROL_SECONDS
-        settings = settings.model_copy(update={"keep_work": False, "fallback_agent_timeout": timeout})
+        # With the install cache, the oracle would pass in an outage that has cost the agent its credit.
+        settings = settings.model_copy(
+            update={"keep_work": False, "install_cache": False, "fallback_agent_timeout": timeout}
+        )
         spec, folder = replace(self.spec, agent=AgentSpec(), settings=settings), self.scope.folder / "control"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()

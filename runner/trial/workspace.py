@@ -12,7 +12,7 @@ from runner.bundle.task import Network, Step, VerifierMode
 from runner.common.cancel import Cancel
 from runner.common.errors import InputError, TaskFailure
 from runner.common.logs import last_lines
-from runner.environment.changes import NOT_WORK
+from runner.environment.changes import NOT_WORK, ChangeSet
 from runner.environment.fetch import read_tree, small_file
 from runner.environment.images import compose_of
 from runner.environment.network import HOSTS, NetworkAccess
@@ -94,6 +94,7 @@ class Workspace:
         self._began_in_new_container: set[str] = set()
         self.recorder = ChangeRecorder(scope, self.workdir)
         self._image_tests: list[Member] = []
+        self._differences: tuple[ChangeSet, ...] = ()
         self._set_up_paths: set[str] = set()
 
     def _phases(self) -> list[Network]:
@@ -294,6 +295,7 @@ class Workspace:
         )
         listed = {one.description for one in found.suspects if seen(one.path) and not one.routine}
         result.tampering = sorted(listed)[:MOST_LISTED]
+        self._differences += (found.now,)
         work = Work(
             step,
             mode,
@@ -303,6 +305,8 @@ class Workspace:
             history=history,
             exits_early=found.exits_early(),
             patch=Patch([Member(path, b"", 0o644) for path in found.stale_bytecode if seen(path)]),
+            image=self._clean_image,
+            differences=self._differences,
             image_tests=self._image_tests,
             agent_logs=agent_logs,
         )

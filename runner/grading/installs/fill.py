@@ -33,6 +33,7 @@ LOG = "install-cache.log"
 _SCRIPT = "/logs/verifier/fill.sh"
 # An installer may go on without an index that it cannot reach, and exit with 0.
 _WENT_ON = re.compile(r"^.*(Retrying \(|^Err:|Some index files failed|Could not fetch URL).*", re.MULTILINE)
+_UV_CACHE = "/.cache/uv/"
 _NOT_KEPT = re.compile(r"/logs/|.*/\.cache/pip(/|$)")
 
 
@@ -80,7 +81,8 @@ class Installs:
                 self.environment.workdir or image.workdir,
                 verifier.user or image.user,
             ],
-            [self.opening.shell, [(one.text, one.files) for one in self.opening.statements]],
+            [self.opening.shell, self.opening.needs_uv_cache],
+            [(one.text, one.files) for one in self.opening.statements],
             [self._variables(self.environment.env), self._variables(verifier.env)],
             [self.rules.mode, sorted(self.rules.allowed_hosts), scope.settings.host_network],
             repr(scope.settings.resources(self.environment)),
@@ -129,6 +131,9 @@ class Installs:
         probes = small_file(sandbox, PROBE_FILE) or b""
         probed = read_probes(probes.decode(errors="surrogateescape"))
         writes = _writes(before, after)
+        installed = [one for one in writes if _UV_CACHE not in one.path]
+        if not (self.opening.needs_uv_cache or any(_UV_CACHE in one.link for one in installed)):
+            writes = installed
         if not 0 < len(probes) < MIB:
             refusal = "their surroundings could not be read"
         elif probed.unsafe:

@@ -91,6 +91,11 @@ class Opening:
     def pinned(self) -> bool:
         return all(one.pinned for one in self.statements)
 
+    @property
+    def needs_uv_cache(self) -> bool:
+        """Whether the script may run anything from uv's cache, which otherwise only doubles each file."""
+        return bool(re.search(r"(?i)\buvx\b|\buv (?!pip install|venv)|offline", self.script))
+
     def without_installs(self) -> str:
         """The script with an `echo` for each install command. Every line keeps its number."""
         script = self.script

@@ -132,5 +132,9 @@ def test_it_can_be_turned_off_which_changes_no_identity(native, tmp_path):
 def test_tests_that_install_nothing_import_none_of_it(tmp_path):
     program = "import runner, sys; print(runner.run('task').trials[0].score, *sys.modules)"
     write_task(tmp_path / "task")
-    score, *modules = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
-    assert score == "1.0" and "runner.grading.verifier" in modules and "runner.grading.installs" not in modules
+    score, *modules = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path, text=True
+    ).split()
+    assert (
+        score == "1.0" and "runner.grading.verifier" in modules and "runner.grading.installs" not in modules
+    )
