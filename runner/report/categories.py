@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.bundle.table import column_name
 from runner.common.errors import InputError
 from runner.common.text import count, listed
 from runner.records.job import Job
@@ -36,8 +37,11 @@ def by_category(jobs: Sequence[Job], merged: Merged, key: str, warnings: list[st
             f"The metadata of {count(len(unknown), 'task')} ({listed(unknown)}) is not stored with the job, "
             "and the task is no longer where it was."
         )
-    if not any(key in found for found in known.values()):
-        keys = sorted({name for found in known.values() for name in found})
+    keys = sorted({name for found in known.values() for name in found})
+    # A table's columns are stored in lower case.
+    if key not in keys and column_name(key) in keys:
+        key = column_name(key)
+    if key not in keys:
         hint = f"Choose from: {listed(keys, 30)}." if keys else "Add it to [metadata] in each task.toml."
         raise InputError(
             " ".join([f"No task here has metadata.{key}.", *warnings[-1:][: len(unknown)], hint])
@@ -88,7 +92,13 @@ def _metadata(job: Job) -> dict[tuple[str, str], Metadata]:
     paths = {(task.name, task.digest): task.path for task in planned if task.metadata is None}
     if not job.plan:
         paths = {(trial.task, trial.digest): trial.task_path for trial in job.trials if trial.task_path}
-    for version, path in paths.items():
+    loaded = {}
+    for path in set(paths.values()):
         with suppress(InputError):
-            found[version] = stored_metadata(load_task(Path(path)).config.metadata)
+            task = load_task(Path(path))
+            loaded[path] = task, {row.name: row for row in task.rows()}
+    for (name, digest), path in paths.items():
+        if path in loaded:
+            task, rows = loaded[path]
+            found[name, digest] = stored_metadata(rows.get(name, task).config.metadata)
     return found
