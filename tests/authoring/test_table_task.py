@@ -40,6 +40,10 @@ def is_right(tmp_path_factory):
         ),
         ("42", ["Forty-two", "6 * 7\nAnswer: 42"], ["142", "4 2", "41, 42, 43", "41\n42", "NaN", "84/2", ""]),
         ("42", ["final answer: 42"], ["Answer: 41\nAnswer: 42", "Answer: 42\nor 43", "not 42", "42..."]),
+        ("42", [r"$\boxed{42}$", "The answer is **42**."], [r"\boxed{41} or \boxed{42}", "42%", "$42"]),
+        ("twelve", ["12", "Twelve"], ["13"]),
+        ("$1,000", ["$1000.00"], ["£1000", "$100"]),
+        ("12.5%", ["12.50 %"], ["125%", "12.5"]),
         ("-0.5", ["\u22120.50", "-.5"], ["0.5", "-5"]),
         ("9007199254740993", ["9,007,199,254,740,993"], ["9007199254740992"]),
         ("It is.", ["it is"], ["it"]),
@@ -76,7 +80,7 @@ def test_a_job_of_rows_is_resumed_and_regraded(quiz, tmp_path, native):
     job = api.run(quiz, jobs_dir=tmp_path / "jobs")
     shutil.rmtree(job.trials[0].dir)
     assert [one["score"] for one in runner_json("resume", job.dir, expect=0)["trials"]] == [1, 1, 1]
-    assert "arithmetic" in runner("report", job.dir, "--by", "metadata.topic", expect=0).stdout
+    assert "arithmetic" in runner("report", job.dir, "--by", "metadata.Topic", expect=0).stdout
     (quiz / "cases.csv").write_text(CASES.replace("Paris", "Lyon"))
     scores = {one["task"]: one["score"] for one in runner_json("regrade", job.dir, expect=0)["trials"]}
     assert scores == {"local/quiz/france": 0, "local/quiz/cube": 1, "local/quiz/a/b": 1}
