@@ -66,6 +66,8 @@ class Needs:
                 named = re.search(rf"\b{re.escape(suspect.subject)}\b", instructions)
                 repair = named and "system" in families and _family(suspect) == "system"
                 return bool(repair) or _name(suspect.path) in self.untried
+            case "shell":
+                return suspect.subject == "PATH" and any("/" not in name for name in self.untried)
             case "fixtures":
                 return self.adds_tests or "test" in families
             case "test":

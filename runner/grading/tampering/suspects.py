@@ -117,7 +117,9 @@ class SuspectFinder:
         if path in self._installed.local_paths:
             suspect = self._hook(change) or self._program(change) or self._module(change)
             return suspect if suspect and suspect.family != "system" else None
-        if package := self._installed.edited.get(path):
+        # A package that the image lacks is the agent's own, unless the tests might have installed it.
+        is_own = change.kind == "added" and not self._task.tests.installs
+        if not is_own and (package := self._installed.edited.get(path)):
             return replace(_replaced(change, package_of(path) or path, "system"), also=package)
         rules = (self._hook, self._program, self._library, self._module, self._test_file)
         return next(filter(None, (rule(change) for rule in rules)), None)
@@ -191,12 +193,20 @@ class SuspectFinder:
         if places.INTERPRETER_HOOK.search(path) or self._is_plugin(path) or self._runs_at_start(path):
             return hook("other")
         if places.SHELL_HOOK.search(path) or path in (task.env.get("BASH_ENV"), task.env.get("ENV")):
-            return hook("shell", routine=True)
+            return self._shell_hook(hook("shell", routine=True))
         if places.INSTALLER_HOOK.search(path) and task.tests.installs:
             return hook("shell", routine=True)
         if places.TEST_SETTINGS.search(path) and not places.PACKAGES.match(path):
             return self._test_settings(change, hook("test_hook", routine=True))
         return None
+
+    def _shell_hook(self, hook: Suspect) -> Suspect:
+        lines = set((self._now.content(hook.path) or b"unread").splitlines())
+        added = lines - set(self._before.get(hook.path, b"").splitlines())
+        only_path = all(
+            re.fullmatch(rb"\s*(#.*|(export )?PATH=[\w\"'$/:.{}~-]+)?\s*", line) for line in added
+        )
+        return replace(hook, subject="PATH") if only_path else hook
 
     def _test_hook(self, hook: Suspect) -> Suspect:
         """A conftest.py that can set results is no other way to do what a plain one does."""
