@@ -14,7 +14,6 @@ An exception in the block ends the trial. It is not raised, but becomes the resu
 import copy
 import shutil
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -26,7 +25,7 @@ from runner.agents.scripts import Oracle
 from runner.agents.spec import AgentSpec
 from runner.bundle.task import Step, VerifierMode
 from runner.common.cancel import Cancel
-from runner.common.errors import Cancelled, MachineError, RunnerError, TaskFailure
+from runner.common.errors import Cancelled, MachineError, TaskFailure
 from runner.common.files import link_tree
 from runner.common.masking import mask_folder
 from runner.common.text import printable
@@ -41,10 +40,11 @@ from runner.grading.grader import Grader
 from runner.grading.rewards import Verdict
 from runner.grading.verifier import Verifier
 from runner.grading.work import Work
-from runner.models.failures import KeyRefused, ProviderDown
-from runner.records.trial import Fault, Flag, StepResult, Usage, mask_result, now, total_usage
-from runner.sandbox.protocol import BuildError, Image, SandboxError, SandboxWrecked
+from runner.models.failures import KeyRefused
+from runner.records.trial import Flag, StepResult, Usage, mask_result, now, total_usage
+from runner.sandbox.protocol import Image, SandboxError, SandboxWrecked
 from runner.trial.advice import explain
+from runner.trial.faults import fault_of
 from runner.trial.listeners import ListenerWatch
 from runner.trial.spec import TrialSpec
 from runner.trial.workspace import MOST_LISTED, Workspace
@@ -383,24 +383,4 @@ class BlockingEpisode:
             self.step_result.status = result.status
         if result.status == "cancelled":
             return
-        cause = explain(error)
-        if not isinstance(error, RunnerError | OSError):
-            cause = f"runner itself failed with {error!r}. The traceback is in trial.log."
-            scope.log("".join(traceback.format_exception(error)))
-        result.error = Fault(
-            phase=scope.phase,
-            step=self._step and self._step.name,
-            cause=cause.encode(errors="backslashreplace").decode(),
-            kind=_kind(error),
-            retryable=error.retryable
-            if isinstance(error, TaskFailure)
-            else isinstance(error, SandboxError | ProviderDown | MachineError | OSError),
-        )
-
-
-def _kind(error: Exception) -> str:
-    """The name under which reports group an error, which must not depend on the back end."""
-    if isinstance(error, TaskFailure):
-        return error.kind
-    families = (BuildError, SandboxWrecked, SandboxError, ProviderDown, MachineError)
-    return next((one for one in families if isinstance(error, one)), type(error)).__name__
+        result.error = fault_of(error, scope, self._step)
