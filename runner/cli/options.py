@@ -17,12 +17,17 @@ def option(*flags: str, text: str, metavar: str | None = None, panel: str | None
 def parallel(default: str = "") -> Any:
     """`default` is a sentence, for a command whose default is no fixed value."""
     text = f"Trials at once. {default}".strip()
-    return typer.Option("--n-concurrent", "-n", min=1, help=text, metavar="N", rich_help_panel="Job")
+    return typer.Option("--n-concurrent", "-n", min=1, help=text, metavar="N")
 
 
 def jobs_dir(default: str = "") -> Any:
     text = f"The folder that holds the jobs. {default}".strip()
-    return option("--jobs-dir", "-o", text=text, metavar="DIR", panel="Job")
+    return option("--jobs-dir", "-o", text=text, metavar="DIR")
+
+
+def min_mean(panel: str | None = None) -> Any:
+    text = "Exit 1 if an agent's mean is less, with errors counted as 0."
+    return option("--min-mean", metavar="SCORE", text=text, panel=panel)
 
 
 TaskPaths = Annotated[list[Path], typer.Argument(metavar="PATH", help="A bundle, or a folder of bundles.")]
@@ -36,21 +41,21 @@ BackendName = Annotated[
     ),
 ]
 Json = Annotated[bool, option("--json", text="Print one JSON document on standard output.")]
-MinMean = Annotated[
-    float | None,
-    option(
-        "--min-mean", metavar="SCORE", text="Exit 1 if an agent's mean is less, with errors counted as 0."
-    ),
-]
 Seed = Annotated[
     int | None, typer.Option("--seed", min=0, metavar="N", help="The one seed. Default: a task's first.")
 ]
 Yes = Annotated[bool, option("--yes", "-y", text="Pass on the host variables that a task asks for.")]
 ReplaceImage = Annotated[
     list[str] | None,
-    option("--replace-image", metavar="FROM=TO", text="Use another base image. TO may be stand-in."),
+    option(
+        "--replace-image",
+        metavar="FROM=TO",
+        text="Use another base image. TO may be stand-in.",
+        panel="Trials",
+    ),
 ]
 
+MinMean = Annotated[float | None, min_mean()]
 Parallel = Annotated[int, parallel()]
 JobsDir = Annotated[Path, jobs_dir()]
 JobName = Annotated[

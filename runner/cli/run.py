@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from runner.agents import PROGRAMS
 from runner.cli import options, places
 from runner.cli.options import given, new_command, option, pairs
 from runner.cli.output import note, print_json, warn
@@ -26,38 +27,39 @@ of_tasks, of_job, of_agents = (partial(option, panel=panel) for panel in ("Tasks
 def run(
     context: typer.Context,
     paths: places.Paths = None,
-    path: Annotated[list[Path] | None, Option("--path", "-p", hidden=True)] = None,
-    config: Annotated[
-        list[Path] | None, of_tasks("--config", "-c", metavar="FILE", text="One of Harbor's job files.")
-    ] = None,
-    recursive: places.Recursive = False,
-    dataset: places.Dataset = None,
-    registry_path: places.RegistryPath = None,
-    registry_url: places.RegistryUrl = None,
-    repo: places.Repo = None,
-    include: Annotated[
-        Many, of_tasks("--include-task-name", "-i", metavar="GLOB", text="Only these.")
-    ] = None,
-    exclude: Annotated[Many, of_tasks("--exclude-task-name", "-x", metavar="GLOB", text="Not these.")] = None,
-    most_tasks: Annotated[
-        int | None, of_tasks("--n-tasks", "-l", metavar="N", text="At most this many.")
-    ] = None,
-    seed: options.Seed = None,
-    seeds: Annotated[str | None, option("--seeds", metavar="0-4,9", text="The seeds to run.")] = None,
+    # --help lists these in this order, under their panels. The common ones have no panel, so they come first.
     agent: Annotated[
         Many,
-        of_agents(
+        option(
             "--agent",
             "-a",
             metavar="AGENT",
-            text="oracle (the default), nop, trap:NAME, script:PATH, claude-code, codex, "
+            text=f"oracle (the default), nop, trap:NAME, script:PATH, {', '.join(PROGRAMS)}, "
             "harbor:NAME, an agent.yaml or module:Class.",
         ),
     ] = None,
     model: Annotated[
         Many,
-        of_agents("--model", "-m", metavar="PROVIDER/MODEL", text="Alone, it runs in the built-in loop."),
+        option("--model", "-m", metavar="PROVIDER/MODEL", text="Alone, it runs in the built-in loop."),
     ] = None,
+    attempts: Annotated[
+        int | None, option("--n-attempts", "-k", metavar="N", text="Attempts at each seed. Default: 1.")
+    ] = None,
+    parallel: Annotated[int | None, options.parallel("Default: 4, or all that --ray fits.")] = None,
+    seeds: Annotated[str | None, option("--seeds", metavar="0-4,9", text="The seeds to run.")] = None,
+    seed: options.Seed = None,
+    backend: options.BackendName = None,
+    jobs_dir: Annotated[Path | None, options.jobs_dir("Default: jobs.")] = None,
+    include: Annotated[Many, option("--include-task-name", "-i", metavar="GLOB", text="Only these.")] = None,
+    exclude: Annotated[Many, option("--exclude-task-name", "-x", metavar="GLOB", text="Not these.")] = None,
+    most_tasks: Annotated[
+        int | None, option("--n-tasks", "-l", metavar="N", text="At most this many.")
+    ] = None,
+    dry_run: Annotated[
+        bool, option("--dry-run", text="Count the trials and list what would be refused.")
+    ] = False,
+    yes: options.Yes = False,
+    as_json: options.Json = False,
     base_url: Annotated[
         Many, of_agents("--base-url", metavar="URL", text="Any compatible server: one, or one for each -m.")
     ] = None,
@@ -82,22 +84,29 @@ def run(
     allow_key_in_sandbox: Annotated[
         bool, of_agents("--allow-key-in-sandbox", text="Let an agent of Harbor's take your real key inside.")
     ] = False,
-    attempts: Annotated[
-        int | None, of_job("--n-attempts", "-k", metavar="N", text="Attempts at each seed. Default: 1.")
+    job_name: options.JobName = None,
+    max_cost: options.MaxCost = None,
+    min_score: Annotated[
+        float | None, of_job("--min-score", metavar="SCORE", text="Exit 1 if a trial scores less.")
     ] = None,
-    parallel: Annotated[int | None, options.parallel("Default: 4, or all that --ray fits.")] = None,
+    min_mean: Annotated[float | None, options.min_mean("Job")] = None,
     retries: Annotated[
         int | None,
         of_job(
             "--max-retries", "-r", metavar="N", text="After a fault of the engine or provider. Default: 2."
         ),
     ] = None,
-    jobs_dir: Annotated[Path | None, options.jobs_dir("Default: jobs.")] = None,
-    job_name: options.JobName = None,
-    max_cost: options.MaxCost = None,
     shard: Annotated[str | None, of_job("--shard", metavar="I/N", text="Run one part of the job.")] = None,
     ray: options.Ray = None,
-    backend: options.BackendName = None,
+    path: Annotated[list[Path] | None, Option("--path", "-p", hidden=True)] = None,
+    dataset: places.Dataset = None,
+    config: Annotated[
+        list[Path] | None, of_tasks("--config", "-c", metavar="FILE", text="One of Harbor's job files.")
+    ] = None,
+    recursive: places.Recursive = False,
+    registry_path: places.RegistryPath = None,
+    registry_url: places.RegistryUrl = None,
+    repo: places.Repo = None,
     verifier_mode: options.VerifierMode = None,
     reward_key: options.RewardKey = None,
     timeout_multiplier: options.TimeoutMultiplier = None,
@@ -110,15 +119,6 @@ def run(
     host_network: options.HostNetwork = False,
     allow_privileged: options.AllowPrivileged = False,
     replace_image: options.ReplaceImage = None,
-    min_score: Annotated[
-        float | None, option("--min-score", metavar="SCORE", text="Exit 1 if a trial scores less.")
-    ] = None,
-    min_mean: options.MinMean = None,
-    dry_run: Annotated[
-        bool, option("--dry-run", text="Count the trials and list what would be refused.")
-    ] = False,
-    yes: options.Yes = False,
-    as_json: options.Json = False,
 ) -> None:
     """Run agents on tasks and grade them."""
     from runner.cli.jobs import consent, run_and_report
