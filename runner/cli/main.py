@@ -78,10 +78,7 @@ def _one_line_warning(message: Warning | str, *place: Any, **more: Any) -> str:
 
 
 def main() -> None:
-    # Imports and large jobs make many objects that are never garbage. Looking them over less often, and not
-    # at all on the way out, is a good part of a short command's time.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # Nothing is gained by looking for garbage on the way out.
     # Otherwise pydantic reads every installed package's metadata, looking for plug-ins that would watch us.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
