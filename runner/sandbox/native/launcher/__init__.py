@@ -5,6 +5,7 @@
         launcher         PID 1 above every sandbox, so its death ends them all
           supervisor     for one sandbox at a time: a user namespace, an outer PID one, and its network
             init         the sandbox's PID 1: mounts its files, then runs commands and moves files
+              spare      becomes the agent's next command
             init         of a sandbox `beside` it, which stays in the outer PID namespace
 
 This code uses only the standard library and relative imports. Every import happens at start: a later

@@ -15,7 +15,8 @@ from contextlib import ExitStack, suppress
 from ...overlay import closing
 from . import linux
 from .execute import execute
-from .processes import Processes
+from .processes import Processes, Started
+from .spare import Spare
 from .wire import CHUNK, Channel
 
 TYPE_CHECKING = False
@@ -34,8 +35,16 @@ def _pipe() -> tuple[int, int]:
 class Commands:
     def __init__(self, processes: Processes, limits: dict[str, Any], single_id: bool) -> None:
         self._processes, self._limits, self._single_id = processes, limits, single_id
+        self.spare = Spare(processes, limits, single_id)
+        self._agent_commands = 0
 
-    def _start(self, command: dict[str, Any], streams: tuple[int, int, int]) -> tuple[int, int, str]:
+    def _start(self, command: dict[str, Any], streams: list[int]) -> Started:
+        if command["role"] != "agent":
+            self.spare.dismiss()
+        else:
+            self._agent_commands += 1
+            if started := self.spare.start(command, streams):
+                return started
         pid, pidfd, mark = self._processes.fork(command["role"])
         if pid == 0:
             execute(command, self._limits, streams, self._single_id)
@@ -54,13 +63,16 @@ class Commands:
                 stdin, *feeding = _pipe() if command["stdin"] else (os.open("/dev/null", os.O_RDONLY),)
                 for fd in (stdin, *feeding):
                     stack.callback(os.close, fd)
-                pid, pidfd, mark = self._start(command, (stdin, writing[0], writing[-1]))
+                pid, pidfd, mark = self._start(command, [stdin, writing[0], writing[-1]])
                 with suppress(EOFError):
                     channel.send(None, [*reading, *feeding])
             with closing(pidfd), suppress(EOFError):
                 if command["role"] != "entrypoint":
                     code, timed_out = self._wait(channel, pid, pidfd, mark, command["timeout"])
                     channel.send((code, timed_out, self._processes.memory_kills > kills))
+                    # An agent that is one script has no use for a spare.
+                    if command["role"] == "agent" and self._agent_commands > 1:
+                        self.spare.prepare()
                     channel.receive()  # Until the runner has read what the command wrote.
             channel.close()
             # What it left in the background must neither block nor die when it prints.
@@ -93,7 +105,7 @@ class Commands:
             fcntl.ioctl(master, _UNLOCK_TERMINAL, struct.pack("i", 0))
             _resize(master, rows, columns)
             with closing(fcntl.ioctl(master, _OPEN_TERMINAL_PEER, os.O_RDWR | os.O_NOCTTY)) as slave:
-                pid, pidfd, mark = self._start(command, (slave, slave, slave))
+                pid, pidfd, mark = self._start(command, [slave] * 3)
             with closing(pidfd):
                 _thread.start_new_thread(_relay_keys, (ours.dup(), os.dup(master)))
                 _thread.start_new_thread(_relay_screen, (ours.dup(), os.dup(master), os.dup(pidfd)))

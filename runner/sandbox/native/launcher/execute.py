@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 
-def execute(
-    command: dict[str, Any], limits: dict[str, Any], streams: tuple[int, int, int], single_id: bool
-) -> NoReturn:
+def execute(command: dict[str, Any], limits: dict[str, Any], streams: list[int], single_id: bool) -> NoReturn:
     code = 126
     try:
         os.setsid()
@@ -26,7 +24,7 @@ def execute(
             os.dup2(source, target)
         _take_limits(limits)
         # Before any path is used: it could be a link to /proc/self/fd.
-        os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        close_all_but([])
         uid, gid, groups, home = _find_user(command["user"])
         if single_id and (uid or gid):
             raise LookupError(f"cannot run as {command['user']}: only root exists here (no subordinate ids)")
@@ -48,6 +46,15 @@ def execute(
         os.write(2, os.fsencode(f"{error}\n"))
     finally:
         os._exit(code)
+
+
+def close_all_but(kept: list[int]) -> None:
+    """Close every descriptor but these and the three standard ones."""
+    first = 3
+    for fd in (*sorted(kept), resource.getrlimit(resource.RLIMIT_NOFILE)[1]):
+        if first < fd:
+            os.closerange(first, fd)
+        first = fd + 1
 
 
 def _take_limits(limits: dict[str, Any]) -> None:

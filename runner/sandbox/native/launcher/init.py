@@ -60,6 +60,7 @@ class Init:
         self._processes = Processes()
         self._unpacker = Unpacker(self.root, layer=False, single_id=single_id)
         commands = Commands(self._processes, limits, single_id)
+        self._spare = commands.spare
         self._handlers: dict[str, Callable[..., None]] = {
             "run": commands.run,
             "terminal": commands.terminal,
@@ -165,5 +166,6 @@ class Init:
         channel.send(None)
 
     def _sockets(self, channel: Channel) -> None:
+        self._spare.dismiss()
         with closing(os.open("/proc/self/ns/mnt", os.O_RDONLY)) as namespace:
             channel.send(sockets.bound_paths(list(self._processes.living())), [namespace])

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 
 from . import linux
 
+# A command's pid, pidfd and mark.
+Started = tuple[int, int, str]
 _PATIENCE = 60
 _IDLE = (b"sleep\0infinity\0", b"sh\0-c\0sleep infinity\0")
 
@@ -73,9 +75,13 @@ class Processes:
         self._roles: dict[str, str] = {}
         self._marks: dict[int, str] = {}
         self._codes: dict[int, int] = {}
+        self._spare = 0
 
-    def fork(self, role: str) -> tuple[int, int, str]:
-        """Fork a command, for the "agent", the "entrypoint" or some "other". Returns pid, pidfd and mark."""
+    def fork(self, role: str, *, spare: bool = False) -> Started:
+        """Fork a command, for the "agent", the "entrypoint" or some "other".
+
+        A `spare` is not among the `living` until `count_spare`.
+        """
         linux.unshare(linux.NEWUTS)
         mark = os.readlink("/proc/thread-self/ns/uts")
         with self._lock:
@@ -85,11 +91,19 @@ class Processes:
             if pid == 0:
                 return 0, -1, mark
             self._roles[mark], self._marks[pid] = role, mark
+            if spare:
+                self._spare = pid
             return pid, linux.pidfd_open(pid), mark
+
+    def count_spare(self) -> None:
+        with self._lock:
+            self._spare = 0
 
     def reap(self) -> None:
         with self._lock, suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if found[0] == self._spare:  # Another process may get its number.
+                    self._spare = 0
                 if self._marks.pop(found[0], None):
                     code = os.waitstatus_to_exitcode(found[1])
                     self._codes[found[0]] = code if code >= 0 else 128 - code
@@ -108,9 +122,11 @@ class Processes:
 
     def living(self) -> dict[int, str]:
         """The mark of each process. A sandbox beside another leaves out that one's."""
-        found = {}
-        for pid in _listed():
-            if pid == os.getpid():
+        found, listed = {}, _listed()
+        with self._lock:  # A spare that was listed may still be being forked.
+            ours = os.getpid(), self._spare
+        for pid in listed:
+            if pid in ours:
                 continue
             try:
                 mark = _namespace(pid, "uts")
@@ -133,7 +149,7 @@ class Processes:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed, self._spare = True, 0
         if os.getpid() == 1:
             _signal(-1, signal.SIGKILL)
         self.end(lambda _: True)

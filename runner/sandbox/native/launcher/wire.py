@@ -42,12 +42,12 @@ def _frame(message: Any, failed: bool = False) -> bytes:
     return _HEADER.pack(len(body), failed) + body
 
 
-def _send(link: _socket.socket, data: bytes, fds: Sequence[int], flags: int = 0) -> int:
+def send_bytes(link: _socket.socket, data: bytes, fds: Sequence[int], flags: int = 0) -> int:
     rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))] if fds else []
     return link.sendmsg([data], rights, flags | _socket.MSG_NOSIGNAL)
 
 
-def _receive(link: _socket.socket, size: int, fds: list[int]) -> bytes:
+def receive_bytes(link: _socket.socket, size: int, fds: list[int]) -> bytes:
     data, extras, flags, _ = link.recvmsg(size, _FD_SPACE, socket.MSG_CMSG_CLOEXEC)
     for _, _, packed in extras:
         fds.extend(memoryview(packed).cast("i"))
@@ -88,7 +88,7 @@ class Channel:
 
     def _write(self, data: bytes, fds: Sequence[int] = ()) -> None:
         try:
-            sent = _send(self.link, data, fds)
+            sent = send_bytes(self.link, data, fds)
             if sent < len(data):
                 self.link.sendall(memoryview(data)[sent:], socket.MSG_NOSIGNAL)
         except ConnectionError:
@@ -116,7 +116,7 @@ class Channel:
         parts = []
         while size:
             try:
-                part = _receive(self.link, size, self._fds)
+                part = receive_bytes(self.link, size, self._fds)
             except ConnectionError:
                 part = b""
             if not part:
@@ -158,8 +158,8 @@ def ask(control: socket.socket, name: str, *arguments: Any, fds: Sequence[int] =
     try:
         try:
             # As much as fits goes ahead, so that the other side need not wake twice.
-            sent = _send(ours, request, fds, _socket.MSG_DONTWAIT)
-            _send(control, b"?", [theirs.fileno()])
+            sent = send_bytes(ours, request, fds, _socket.MSG_DONTWAIT)
+            send_bytes(control, b"?", [theirs.fileno()])
         finally:
             theirs.close()
         if sent < len(request):
@@ -175,7 +175,7 @@ def ask(control: socket.socket, name: str, *arguments: Any, fds: Sequence[int] =
 def accept(control: socket.socket) -> Channel | None:
     """The next request, or None once the runner has let go."""
     fds: list[int] = []
-    if not _receive(control, 1, fds):
+    if not receive_bytes(control, 1, fds):
         return None
     return Channel(_socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0]))
 

@@ -1,0 +1,58 @@
+"""An agent's later commands run in a process that was forked ahead. Nothing else about them may differ."""
+
+import pytest
+
+from tests.support.sandboxes import eventually, run, sh
+
+STATE = """
+grep -E '^(Uid|Gid|Groups|Umask|Sig(Pnd|Blk|Ign)|ShdPnd|Cap|Seccomp|Cpus_allowed)' /proc/self/status
+cat /proc/self/cgroup /proc/self/limits; ls /proc/self/fd; env | sort; pwd; cat
+"""
+# The spare is the only process but init that has the launcher's name.
+FIND = "grep -lx runner-sandbox /proc/[0-9]*/comm | cut -d/ -f3 | grep -vx 1"
+
+
+def agent(sandbox, command, **options):
+    return sh(sandbox, command, by_agent=True, **options)
+
+
+def signal_the_next_spare(sandbox, name):
+    """Returns once a background job of the agent's has sent the signal."""
+    agent(sandbox, ":")
+    job = f"until pid=$({FIND}); do sleep 0.01; done; kill -{name} $pid; echo $pid > /tmp/spare"
+    agent(sandbox, f"({job}) >/dev/null 2>&1 &")
+    eventually(lambda: not sandbox.busy())
+
+
+@pytest.mark.parametrize("user", ["root", "nobody"])
+def test_a_command_starts_in_the_same_state_as_a_forked_one(sandbox, user):
+    states = [agent(sandbox, STATE, user=user, stdin=b"input", env={"A": "b"}) for _ in range(4)]
+    assert states[1:] == states[:-1]
+
+
+def test_a_command_that_the_spare_took_is_timed_out_with_all_that_it_started(sandbox):
+    signal_the_next_spare(sandbox, "0")
+    ran = run(sandbox, "echo $$; cat /tmp/spare; setsid sleep 1001 & wait", by_agent=True, timeout=0.5)
+    own, spare = ran.text.split()
+    assert ran.timed_out and own == spare
+    assert not sandbox.busy()
+
+
+@pytest.mark.parametrize("name", ["KILL", "TERM", "STOP", "PIPE"])
+def test_a_signal_to_the_spare_does_not_reach_the_next_command(sandbox, name):
+    signal_the_next_spare(sandbox, name)
+    assert agent(sandbox, "test -s /tmp/spare && echo 42", timeout=20).strip() == "42"
+
+
+def test_a_command_too_long_for_the_spare_still_runs(sandbox):
+    signal_the_next_spare(sandbox, "0")
+    assert agent(sandbox, f"printf {'x' * 100_000} | wc -c").strip() == "100000"
+
+
+def test_no_verifier_sees_the_spare_or_runs_in_it(start):
+    shared, watched = start(), start()
+    signal_the_next_spare(shared, "0")
+    assert run(shared, "test $$ = $(cat /tmp/spare) || test -e /proc/$(cat /tmp/spare)").code == 1
+    signal_the_next_spare(watched, "0")
+    # Its own init, and the agent's.
+    assert len(sh(start(beside=watched), FIND).split()) == 2
