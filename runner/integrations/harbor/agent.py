@@ -26,7 +26,7 @@ from runner.common.logs import Log, last_lines
 from runner.common.text import without_thinking
 from runner.environment.fetch import CopyLimit, fetch
 from runner.environment.scope import Scope, log_folders
-from runner.integrations.harbor.agent_loop import AgentCall, AgentLoop
+from runner.integrations.harbor.agent_loop import AgentCall, own_loop, shared_loop
 from runner.integrations.harbor.definition import Definition, host_keys
 from runner.integrations.harbor.layers import cached_layer
 from runner.integrations.harbor.metering import GatewayMeter
@@ -81,7 +81,9 @@ class HarborAgent(Agent):
 
     def attach(self, scope: Scope) -> None:
         self._scope, self._ports = scope, self._meter.listen(scope)
-        self._loop = scope.enter_context(closing(AgentLoop()))
+        self._loop = (
+            shared_loop() if self._definition.is_harbors_own else scope.enter_context(closing(own_loop()))
+        )
         self._logger = logging.getLogger(f"{__name__}.{uuid.uuid4().hex}")
         self._logger.propagate = False
         self._logger.addHandler(handler := _TrialLog(scope.log))

@@ -1,20 +1,23 @@
-"""An event loop for one trial's agent, whose clients and tasks must last from its set-up to its last step."""
+"""Event loops for agents, whose clients and tasks must last from the set-up to the last step."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cache
 
 from runner.common.background import in_background
 
 POLL_SECONDS = 0.1
 # For a cancelled coroutine's `finally` blocks, in which agents save their trajectories.
 UNWIND_SECONDS = 10
+_lock = threading.Lock()
 
 
 class AgentLoop:
-    """Runs on a thread of its own, so an agent that blocks holds up no other trial."""
+    """An event loop on a thread of its own."""
 
     def __init__(self) -> None:
         started: Future[asyncio.AbstractEventLoop] = Future()
@@ -34,6 +37,26 @@ class AgentLoop:
         """Cancel whatever still runs, without waiting for it."""
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._closed.set)
+
+
+def shared_loop() -> AgentLoop:
+    """The process's one loop, which is what Harbor's own agents and LiteLLM are written for."""
+    with _lock:
+        return _shared_loop()
+
+
+_shared_loop = cache(AgentLoop)
+
+
+def own_loop() -> AgentLoop:
+    """A loop for one trial, so that a user's class which blocks uses up no other trial's time."""
+    logging.getLogger("LiteLLM").addFilter(_not_from_its_worker)
+    return AgentLoop()
+
+
+def _not_from_its_worker(record: logging.LogRecord) -> bool:
+    """The worker that runs LiteLLM's logging callbacks complains each time that another loop calls."""
+    return record.module != "logging_worker"
 
 
 class AgentCall:

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 
 from harbor.agents.base import BaseAgent
+from harbor.agents.installed.base import BaseInstalledAgent
 
 
 class Scripted(BaseAgent):
@@ -60,3 +61,22 @@ class Scripted(BaseAgent):
             await environment.download_file("/etc/passwd/inside", folder / "nothing")
         assert (folder / "link").read_text() == "42\n"
         await environment.upload_file(folder / "down/deep/answer.txt", "/app")
+
+
+class Program(BaseInstalledAgent):
+    """A program that takes no base URL. The instruction is its script, and it logs its tokens."""
+
+    @staticmethod
+    def name():
+        return "program"
+
+    async def install(self, environment):
+        await self.exec_as_root(environment, "ln -s /bin/bash /usr/local/bin/program")
+
+    async def run(self, instruction, environment, context):
+        env = {"KEY": os.environ["OPENAI_API_KEY"], "SCRIPT": instruction}
+        await self.exec_as_agent(environment, 'program -c "$SCRIPT"', env=env)
+
+    def populate_context_post_run(self, context):
+        if (tokens := self.logs_dir / "tokens").exists():
+            context.n_output_tokens = int(tokens.read_text())

@@ -108,6 +108,13 @@ def test_a_limit_stops_terminus(native, tmp_path, limit, stop):
     assert (trial.steps[0].stop, trial.score, len(server.requests)) == (stop, 1, 2), trial.error
 
 
+def test_the_gateway_works_on_the_hosts_network(native, tmp_path):
+    task, settings = write_task(tmp_path / "task", {"task.toml": ""}), {"host_network": True}
+    with ModelServer(typing(f"{SOLVE}; echo FINISHED-$((1+1))")) as server:
+        trial = run(native, task, settings=settings, **TERMINUS, base_url=server.base_url("openai"))
+    assert trial.score == 1, trial.error
+
+
 def test_an_outage_is_an_error(native, tmp_path):
     with ModelServer(lambda asked: Fail(503, retry_after="3600")) as server:
         trial = run(native, write_task(tmp_path / "task"), **TERMINUS, base_url=server.base_url("openai"))
@@ -200,6 +207,24 @@ def test_the_real_key_enters_only_with_consent_and_is_masked(native, tmp_path):
     assert agreed.score == 1
     assert (agreed.dir / "artifacts/logs/artifacts/k").read_text() == "[masked]\n"
     assert KEY not in saved(agreed) + saved(refused)
+
+
+@pytest.mark.parametrize(
+    ("ending", "score", "error"),
+    [
+        ("echo 3 > /logs/agent/tokens", 1, None),
+        ("echo 3 > /logs/agent/tokens; exit 1", 1, None),
+        ("echo 3 > /logs/agent/tokens; echo API Error: Overloaded; exit 1", None, "ProviderDown"),
+        ("exit 1", None, "AgentError"),
+    ],
+)
+def test_a_program_with_the_real_key_is_judged_by_its_own_report(native, tmp_path, ending, score, error):
+    files = {"task.toml": "", "instruction.md": f"{SOLVE}; echo $KEY; {ending}"}
+    name, task = SCRIPTED.replace("Scripted", "Program"), write_task(tmp_path / "task", files)
+    trial = run(native, task, name=name, model="openai/x", price=(0, 1e6), allow_key_in_sandbox=True)
+    assert (trial.score, trial.error and trial.error.kind) == (score, error), trial.error
+    assert "tokens" not in ending or trial.steps[0].usage.cost_usd == 3
+    assert "[masked]" in saved(trial) and KEY not in saved(trial) + trial.model_dump_json()
 
 
 @pytest.mark.parametrize(
