@@ -24,7 +24,7 @@ class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mis
             return tag
         if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]{1,2}|[-+]\.[0-9]+", value):
             return f"{_TAG}float"
-        return f"{_TAG}str" if tag == f"{_TAG}timestamp" or ":" in value else tag
+        return f"{_TAG}str" if tag == f"{_TAG}timestamp" or ":" in value or value == "=" else tag
 
 
 def read_yaml(path: Path, limit: limits.Limit = limits.FILE_BYTES, text_keys: Collection[str] = ()) -> Any:

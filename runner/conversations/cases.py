@@ -46,7 +46,7 @@ class MetricConfig(Section):
     relative_tolerance: Annotated[Number, Field(ge=0)] = 0
     accept_percent: bool = False
     accept_thousands_separators: bool = False
-    ignore_scale_words: bool = False
+    ignore_scale_words: bool = True
     extract: Literal["auto", "strict"] = "auto"
 
     grader: str | None = None

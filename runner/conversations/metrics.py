@@ -14,7 +14,6 @@ from runner.common.numbers import EXACT, WrittenNumber, whole_number
 from runner.conversations.answers import NoAnswer, find_answer, only_number
 from runner.conversations.cases import MetricConfig
 from runner.conversations.grader import GraderContext, GraderResult
-from runner.conversations.notation import SCALE_WORDS
 from runner.records.test_report import MetricScore
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -74,10 +73,7 @@ def numeric(metric: MetricConfig, response: str, truth: str) -> GraderResult:
     allowed, setting = _tolerance(metric, expected)
     if EXACT.subtract(actual, expected).copy_abs() <= allowed:
         return GraderResult(1.0)
-    reason = f"expected {truth.strip()}, got {found.text} (outside {setting})"
-    if not metric.ignore_scale_words and SCALE_WORDS.search(response):
-        reason += ". If a word such as million is only the unit, set ignore_scale_words"
-    return GraderResult(0.0, reason=reason)
+    return GraderResult(0.0, reason=f"expected {truth.strip()}, got {found.text} (outside {setting})")
 
 
 def why_suspect(metric: MetricConfig, truth: str) -> str | None:

@@ -90,9 +90,9 @@ def test_finding_the_answer(reply, value):
     [
         ("either 5 or 7", "5", {}, "ambiguous answer: 5, 7"),
         ("The answer is 5 or 7", "5", {}, "ambiguous answer: 5, 7"),
-        ("7 million", "7", {}, "set ignore_scale_words"),
-        ("7 million", "7e6", {"ignore_scale_words": True}, "got 7 "),
-        ("Answer: 1 million 200 thousand", "1e6", {}, "read whole"),
+        ("7 million", "7", {"ignore_scale_words": False}, "expected 7, got 7"),
+        ("7 million", "7e6", {}, "got 7 "),
+        ("Answer: 1 million 200 thousand", "1e6", {"ignore_scale_words": False}, "read whole"),
         ("Answer: 2 dozen", "2", {}, "read whole"),
         ("Answer: the square root of 2", "2", {}, "read whole"),
         ("**5** or **7**", "5", {}, "ambiguous answer"),

@@ -24,7 +24,6 @@ evaluations:
       absolute_tolerance: 0.00001
       accept_percent: true
       accept_thousands_separators: true
-      ignore_scale_words: true  # the answers are in the document's own units
 
 execution:
   parallel_test_cases: 4

@@ -28,8 +28,7 @@ test_cases:
     ground_truth: '0.16024'
     turn_config: {turn_program: 'subtract(86745, 74765), divide(#0, 74765)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_02_segments
   document:
@@ -54,8 +53,7 @@ test_cases:
     ground_truth: '0.90919'
     turn_config: {turn_program: 'add(1482.6, 644.9), divide(#0, 2340.0)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_03_debt
   document:
@@ -81,8 +79,7 @@ test_cases:
         a: {fuzzy: '340'}
         b: {fuzzy: '1460'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
 - name: Synthetic_04_share-return
   document:
     pre_text: The table compares $100 invested at the end of 2020 in Ombrel Foods and in an index of its peers.
@@ -108,15 +105,13 @@ test_cases:
     ground_truth: '0.3165'
     turn_config: {turn_program: 'subtract(131.65, const_100), divide(#0, const_100)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
   - input: And what was the peer index's return over the same years?
     ground_truth: '0.221'
     turn_config: {turn_program: 'subtract(122.1, const_100), divide(#0, const_100)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_05_leases
   document:
@@ -143,8 +138,7 @@ test_cases:
     ground_truth: '-0.06935'
     turn_config: {turn_program: 'subtract(19860, 21340), divide(#0, 21340)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_06_research
   document:
@@ -172,8 +166,7 @@ test_cases:
     ground_truth: '44.0'
     turn_config: {turn_program: 'add(48.3, 44.1), add(#0, 39.6), divide(#1, const_3)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_07_buyback
   document:
@@ -198,8 +191,7 @@ test_cases:
     ground_truth: '3.4383'
     turn_config: {turn_program: 'multiply(78500, 43.8), divide(#0, const_1000000)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_08_goodwill
   document:
@@ -246,23 +238,20 @@ test_cases:
     ground_truth: '0.34978'
     turn_config: {turn_program: 'subtract(912, 593), divide(#0, 912)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
   - input: What was the gross margin in 2022?
     ground_truth: '0.32024'
     turn_config: {turn_program: 'subtract(840, 571), divide(#0, 840)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
   - input: By how much did the margin change?
     ground_truth: '0.02954'
     turn_config: {turn_program: 'subtract(912, 593), divide(#0, 912), subtract(840, 571), divide(#2, 840), subtract(#1,
         #3)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}
 - name: Synthetic_10_pension
   document:
@@ -290,6 +279,5 @@ test_cases:
     ground_truth: '0.38095'
     turn_config: {turn_program: 'subtract(718, 655), divide(24, #0)'}
     evaluations:
-    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, ignore_scale_words: true,
-      relative_tolerance: 0.005}
+    - {metric: numeric, absolute_tolerance: 1.0e-05, accept_percent: true, accept_thousands_separators: true, relative_tolerance: 0.005}
     - {type: code, grader: 'graders.turn_program_equivalence:turn_program_equivalence'}

@@ -16,7 +16,6 @@ NUMERIC = {
     "absolute_tolerance": 0.00001,
     "accept_percent": True,
     "accept_thousands_separators": True,
-    "ignore_scale_words": True,
 }
 EQUALITY = {
     "metric": "equality",
