@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -31,7 +31,6 @@ from tests.support import harbor
 from tests.support.bundles import write_task
 from tests.support.cli import runner
 from tests.support.model_server import ModelServer
-from tests.support.package_index import LOOPBACK, package_index
 
 FULL_SIZE, PARALLEL = 100, 4
 BY_PHASE = ("native", "docker", "shared", "flagship", "installs", "bug fix")
@@ -223,18 +222,14 @@ def line_up(scratch: Path, trials: int) -> dict[str, Entrant]:
     return entrants
 
 
-def real_line_up(scratch: Path, trials: int, servers: ExitStack) -> dict[str, Entrant]:
-    """Tests that install pytest from an index on loopback, and a bug that a scripted model fixes."""
-    few, model = max(1, trials // 5), servers.enter_context(ModelServer(real_work.fix_the_bug))
+def real_line_up(scratch: Path, trials: int, model: ModelServer) -> dict[str, Entrant]:
+    """Tests that install pytest, and a bug that a scripted model fixes."""
+    few = max(1, trials // 5)
     installs, bug_fix = scratch / "installs", write_task(scratch / "bug-fix", real_work.BUG_FIX)
     their_installs, their_bug_fix = scratch / "their-installs", scratch / "their-bug-fix"
 
     def write_installs() -> None:
-        index = servers.enter_context(package_index(real_work.pytest_wheels(scratch / "wheels")))
-        write_task(installs, {**real_work.INSTALLS, "task.toml": index.settings})
-        # Harbor's allowlist needs a registry, so its containers reach the index on the host's network.
-        public = index.settings.replace(LOOPBACK, 'network_mode = "public"')
-        write_task(scratch / "public", {**real_work.INSTALLS, "task.toml": public})
+        write_task(installs, real_work.with_wheels(scratch / "wheels"))
 
     def their_loop(job: Path) -> None:
         options = ("-n", PARALLEL, "-k", few, "-a", "scripted_loop:Loop")
@@ -248,14 +243,13 @@ def real_line_up(scratch: Path, trials: int, servers: ExitStack) -> dict[str, En
         f"{count(few, 'trial')} whose tests install pytest",
         f"{count(few, 'trial')} of a bug fix",
     )
-    on_host = f"{harbor.QUICK_STOP}    network_mode: host\n"
     entrants = {
         "installs": Entrant(f"{installing}: native", native(installs), few),
         "installs uncached": Entrant(
             f"{installing}: native, --no-install-cache", native(installs, "--no-install-cache"), few
         ),
         "installs tuned": Entrant(
-            f"{installing}: tuned Harbor", partial(theirs, their_installs, on_host, few), few
+            f"{installing}: tuned Harbor", partial(theirs, their_installs, harbor.TUNED, few), few
         ),
         "bug fix": Entrant(f"{fixing}: native", native(bug_fix, "-m", "openai/scripted"), few),
         "bug fix tuned": Entrant(f"{fixing}: tuned Harbor", their_loop, few),
@@ -264,7 +258,7 @@ def real_line_up(scratch: Path, trials: int, servers: ExitStack) -> dict[str, En
         (write_installs, ["installs", "installs uncached", "installs tuned"]),
         (partial(prepare_ours, "native", installs), ["installs", "installs uncached"]),
         (partial(prepare_ours, "native", bug_fix), ["bug fix"]),
-        (partial(prepare_harbor, scratch / "public", their_installs), ["installs tuned"]),
+        (partial(prepare_harbor, installs, their_installs), ["installs tuned"]),
         (partial(prepare_harbor, bug_fix, their_bug_fix), ["bug fix tuned"]),
     ]:
         ready(preparation, *(entrants[key] for key in keys))
@@ -304,9 +298,9 @@ def measure() -> list[Figure]:
     (trials, rounds), started = size(), time.perf_counter()
     load = os.getloadavg()[0]
     only_real = os.environ.get("BENCH_RACE_ONLY") == "real"
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
+    with tempfile.TemporaryDirectory() as folder, ModelServer(real_work.fix_the_bug) as model:
         entrants = {} if only_real else line_up(Path(folder), trials)
-        entrants |= real_line_up(Path(folder), trials, servers)
+        entrants |= real_line_up(Path(folder), trials, model)
         order = list(entrants.values())
         for number in range(rounds):
             turn = number % len(order)

@@ -50,8 +50,10 @@ def fix_the_bug(asked: Asked) -> Say:
     return Say(calls=[("bash", {"command": _COMMANDS[turn]})]) if turn < len(_COMMANDS) else Say("Fixed.")
 
 
-def pytest_wheels(folder: Path) -> dict[str, bytes]:
-    """pytest and what it needs, by file name."""
+def with_wheels(folder: Path) -> dict[str, str | bytes]:
+    """INSTALLS, with the wheels in its image. Nobody waits for a download, which understates the gain."""
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder), PYTEST]
     subprocess.run(command, check=True, capture_output=True)
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    image = f"{DOCKERFILE}COPY wheels /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n"
+    wheels = {f"environment/wheels/{file.name}": file.read_bytes() for file in folder.iterdir()}
+    return {**INSTALLS, "environment/Dockerfile": image, **wheels}
