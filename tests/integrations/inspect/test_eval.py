@@ -63,7 +63,8 @@ def test_a_sample_has_its_files_its_set_up_and_no_network(tmp_path):
     assert log.samples[0].scores["seen"].answer == "built\nforty two\nlo\n0\n"
 
 
-@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_left_when_inspect_is_stopped(tmp_path, number):
     write_eval(tmp_path, command := long_command())
     check_nothing_is_left(EVAL, command, number, tmp_path)
