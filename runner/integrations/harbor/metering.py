@@ -23,7 +23,8 @@ from runner.models.gateway.responses_api import RESPONSES
 from runner.models.gateway.server import Gateway
 from runner.models.prices import CostMeter, priced
 from runner.models.providers.vendors import VENDORS
-from runner.records.trial import Stop, Usage
+from runner.records.from_harbor import STOPS
+from runner.records.trial import Usage
 from runner.sandbox.network.http import hang_up
 from runner.sandbox.protocol import ConnectionHandler, Exit
 
@@ -37,14 +38,7 @@ GATEWAY_PROVIDERS = {
     "ollama": "openai",
 }
 # By the names of Harbor's exceptions, as its own error policy goes.
-_STOPS: dict[str, Stop] = {
-    "ContextWindowExceededError": "context",
-    "ContextLengthExceededError": "context",
-    "OutputTokenExceededError": "token_limit",
-    "OutputLengthExceededError": "token_limit",
-    "AgentSafetyRefusalError": "refusal",
-    "ContentPolicyViolationError": "refusal",
-}
+_STOPS = {name: stop for name, stop in STOPS.items() if stop not in ("failed", "timeout")}
 _FAULTS: dict[str, type[AgentError]] = {
     "AgentAuthenticationError": AgentError,
     "AuthenticationError": AgentError,
