@@ -109,10 +109,8 @@ class NativeSandbox:
         self._meter = StorageMeter(store, self._uppers, size * MIB) if size else None
 
     def prepare(self, files: Sequence[Member]) -> None:
-        if files:
-            self.put(files)
-        if (folder := workdir(self._spec)) != "/":
-            self._call(f"make the working directory {folder}", "make_folder", folder)
+        folder = workdir(self._spec)
+        self._put(member_items(files), f"copy files into the sandbox and make {folder}", folder)
         for port, handler in self._spec.ports.items():
             with self._guard(f"listen on port {port}"), self._ask("listen", port) as channel:
                 channel.receive()
@@ -199,12 +197,14 @@ class NativeSandbox:
         """As `put`, for builds, which also have hard links, pipes and extended attributes."""
         self._put(tar_items(archive, layer=False))
 
-    def _put(self, items: Iterable[Item]) -> None:
-        with self._guard("copy files into the sandbox"), self._using(), self._ask("put") as channel:
+    def _put(
+        self, items: Iterable[Item], doing: str = "copy files into the sandbox", folder: str = "/"
+    ) -> None:
+        with self._guard(doing), self._using(), self._ask("put", folder) as channel:
             try:
                 send_items(channel, items)
             except tarfile.TarError as error:
-                raise SandboxError(f"Could not copy files into the sandbox: {error}.") from None
+                raise SandboxError(f"Could not {doing}: {error}.") from None
 
     @contextmanager
     def get(self, path: str) -> Iterator[IO[bytes]]:

@@ -66,7 +66,6 @@ class Init:
             "terminal": commands.terminal,
             "put": self._put,
             "get": self._get,
-            "make_folder": self._make_folder,
             "listen": self._listen,
             "kill_agent": self._kill_agent,
             "busy": self._busy,
@@ -97,10 +96,12 @@ class Init:
         self._processes.close()
         control.send(wire.ALL_ENDED)
 
-    def _put(self, channel: Channel) -> None:
+    def _put(self, channel: Channel, folder: str) -> None:
+        """Take in files, then make `folder` if it is missing."""
         # A process that kept writing into a folder would keep it from being replaced.
         with self._processes.paused() if self._processes.busy() else nullcontext():
             self._unpacker.unpack(channel.receive_stream())
+        os.close(trees.make_folders(self.root, folder))
         channel.send(None)
 
     def _get(self, channel: Channel, path: str) -> None:
@@ -117,10 +118,6 @@ class Init:
                 raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
             channel.send(None)
             channel.send_stream(pack(parent, name or ".", attributes=False))
-
-    def _make_folder(self, channel: Channel, path: str) -> None:
-        os.close(trees.make_folders(self.root, path))
-        channel.send(None)
 
     def _listen(self, channel: Channel, port: int) -> None:
         with socket.socket() as listener:

@@ -25,6 +25,8 @@ CHUNK = 256 * 1024
 # An init's last word on its control socket: no other process of its sandbox is left.
 ALL_ENDED = b"!"
 _HEADER = struct.Struct("I?")
+# Shorter frames are padded to this, so that one read takes most of them whole and never a part of the next.
+_SHORTEST_FRAME = 128
 _FD_SPACE = socket.CMSG_SPACE(4 * 253)
 _MOST_IDLE_THREADS = 2
 
@@ -39,7 +41,7 @@ class LauncherError(Exception):
 
 def _frame(message: Any, failed: bool = False) -> bytes:
     body = marshal.dumps(message)
-    return _HEADER.pack(len(body), failed) + body
+    return (_HEADER.pack(len(body), failed) + body).ljust(_SHORTEST_FRAME)
 
 
 def send_bytes(link: _socket.socket, data: bytes, fds: Sequence[int], flags: int = 0) -> int:
@@ -106,8 +108,10 @@ class Channel:
             self.send(message, failed=True)
 
     def receive(self) -> Any:
-        size, failed = _HEADER.unpack(self._read(_HEADER.size))
-        message = marshal.loads(self._read(size))
+        start = self._read(_SHORTEST_FRAME)
+        size, failed = _HEADER.unpack_from(start)
+        body = start[_HEADER.size :]
+        message = marshal.loads(body + self._read(size - len(body)) if size > len(body) else body)
         if failed:
             raise LauncherError(*message)
         return message
