@@ -131,7 +131,8 @@ class JobProgress(JobObserver):
 
 
 def run_and_report(planned: PlannedJob, folder: Path | None, *, as_json: bool) -> None:
-    preload.want("rich.console", "rich.table")
+    preload.want("runner.trial.run", "runner.trial.regrade")  # While the back end starts.
+    preload.want("rich.console", "rich.table")  # While the first trial runs.
     # Users' agents and tools run in this process, and what they print is no part of the result.
     with stopped_by_signals() as cancel, redirect_stdout(sys.stderr), Bar() as bar:
         progress = JobProgress(planned, bar)

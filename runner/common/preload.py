@@ -2,15 +2,15 @@
 
 import importlib
 
-_wanted: list[str] = []
+_wanted: list[tuple[str, ...]] = []
 
 
 def want(*modules: str) -> None:
-    """Name modules for `use_the_wait` to import."""
-    _wanted.extend(modules)
+    """Name modules to import in one wait, after those of earlier calls have had theirs."""
+    _wanted.append(modules)
 
 
 def use_the_wait() -> None:
-    """Import the wanted modules now."""
-    for module in _wanted:
+    """Import the next of the wanted modules now."""
+    for module in _wanted.pop(0) if _wanted else ():
         importlib.import_module(module)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from runner.bundle.task import Task
 from runner.environment.host import open_host
@@ -12,10 +12,10 @@ from runner.job.settings import JobSettings
 from runner.records.trial import TrialResult
 from runner.sandbox.protocol import Progress
 from runner.trial.admission import refusal
-from runner.trial.episode import Hooks
-from runner.trial.regrade import regrade_trial
-from runner.trial.run import run_trial
 from runner.trial.spec import TrialSpec
+
+if TYPE_CHECKING:  # What runs a trial is imported while the back end starts.
+    from runner.trial.episode import Hooks
 
 
 class Executor(Protocol):
@@ -30,7 +30,7 @@ class Executor(Protocol):
     def at_once(self, tasks: Mapping[str, Task], settings: JobSettings) -> int:
         """How many trials to run at a time."""
 
-    def run(self, spec: TrialSpec, folder: Path, hooks: Hooks, saved: TrialResult | None) -> TrialResult:
+    def run(self, spec: TrialSpec, folder: Path, hooks: "Hooks", saved: TrialResult | None) -> TrialResult:
         """Run one trial, leaving its files in `folder`. Called from many threads.
 
         The work of `saved`, a trial of another job or an earlier try of this one, takes the agent's place.
@@ -59,7 +59,10 @@ class LocalExecutor:
     def at_once(self, tasks: Mapping[str, Task], settings: JobSettings) -> int:
         return settings.parallel
 
-    def run(self, spec: TrialSpec, folder: Path, hooks: Hooks, saved: TrialResult | None) -> TrialResult:
+    def run(self, spec: TrialSpec, folder: Path, hooks: "Hooks", saved: TrialResult | None) -> TrialResult:
+        from runner.trial.regrade import regrade_trial
+        from runner.trial.run import run_trial
+
         if saved is None:
             return run_trial(self.host, spec, folder, hooks)
         return regrade_trial(self.host, spec, folder, saved, hooks, go_on=saved.job_id == spec.job_id)

@@ -24,9 +24,6 @@ from runner.records.plan import Slot
 from runner.records.to_harbor import JobTotals
 from runner.records.trial import Fault, StepResult, TrialResult, Usage, now
 from runner.trial.admission import cannot_run_here
-from runner.trial.episode import Hooks
-from runner.trial.regrade import REGRADE_ERROR, can_go_on
-from runner.trial.run import run_with_retries
 
 OUT_OF_RANGE = (
     "{task} gave the score {score:g}, which is outside 0 to 1. It counts as it is, and can outweigh others."
@@ -184,6 +181,7 @@ class _Run:
 
     def _run_slot(self, slot: Slot) -> None:
         """Run one trial, and again after a fault that is not the task's or the agent's."""
+        from runner.trial.run import run_with_retries
 
         def on_retry(failed: TrialResult, seconds: int) -> None:
             assert failed.error
@@ -208,6 +206,9 @@ class _Run:
             self._observer.trial_finished(result, earlier=False)
 
     def _try(self, slot: Slot, failed: TrialResult | None) -> TrialResult:
+        from runner.trial.episode import Hooks
+        from runner.trial.regrade import REGRADE_ERROR, can_go_on
+
         spec = self._planned.spec(slot)
         folder = store.new_trial_folder(self._folder, slot.task)
         hooks = Hooks(self._cancel, lambda step: self._observer.step_finished(slot, step), self._spend)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from runner.common import preload
 from runner.common.cancel import Cancel
 
 Item = TypeVar("Item")
@@ -34,6 +35,7 @@ def work_through(items: Iterable[Item], work: Callable[[Item], object], threads:
             done = threading.Event()
             threading.Thread(target=worker, args=(done,), daemon=True).start()
             finished.append(done)
+        preload.use_the_wait()
         _wait(finished)
     except BaseException:
         cancel.request("Interrupted.")
