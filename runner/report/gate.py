@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from statistics import fmean
 
 from runner.grading.scoring import reaches
 from runner.records.plan import Slot
@@ -21,6 +20,8 @@ class Means:
         self._scores[slot.agent][slot.task][slot.seed].append(score)
 
     def by_agent(self) -> dict[str, float]:
+        from statistics import fmean  # Every run loads this module, and few have a --min-mean.
+
         return {
             agent: fmean(fmean(map(fmean, seeds.values())) for seeds in tasks.values())
             for agent, tasks in self._scores.items()
