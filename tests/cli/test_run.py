@@ -93,7 +93,7 @@ def test_a_broken_bundle_is_filtered_by_its_name_too(tmp_path, config, filters, 
     write_task(tmp_path / "set/good", {"task.toml": '[task]\nname = "org/good"'})
     write_task(tmp_path / "set/bad", {"task.toml": config})
     done = runner("run", "set", *filters, "--dry-run", cwd=tmp_path, expect=code)
-    assert ("bad/task.toml" in done.stderr) is bool(code)
+    assert ("bad/task.toml" in done.stdout) is bool(code)
 
 
 def test_ak_adds_to_the_options_of_a_job_file(tmp_path):
