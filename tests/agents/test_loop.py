@@ -53,6 +53,7 @@ def talk(provider):
         yield start
 
 
+@pytest.mark.slow
 @only(*PROVIDERS)
 def test_parallel_calls_are_answered_and_later_turns_see_everything(talk):
     chat, server = talk(Say("Adding.", [("add", {"a": 1, "b": 2}), ("add", {"a": 3, "b": 4})]), "10", "yes")

@@ -77,6 +77,7 @@ def test_each_step_has_its_own_server_and_one_that_the_agent_broke_is_graded(nat
     assert "failed" in trial.steps[0].notes[0] and "did not start" in trial.steps[1].notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "said"),
     [

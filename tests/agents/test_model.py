@@ -142,6 +142,7 @@ def test_an_agent_that_searches_everywhere_finds_no_key(attempt, backend, tmp_pa
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*tried again")
 @pytest.mark.parametrize("fault", [Fail(429), Fail(500), Drop(midway=True)])
 @pytest.mark.parametrize("model", MODELS)

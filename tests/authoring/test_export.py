@@ -47,6 +47,7 @@ def test_the_flagship_earns_the_same_in_each_step(native, tmp_path, trap, earned
     assert tomllib.loads((bundle / "task.toml").read_text())["environment"]["network_mode"] == "no-network"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separate", [False, True])
 def test_the_tests_get_history_and_private_data_and_the_agent_does_not(native, tmp_path, separate):
     task = write_relay(tmp_path / "task", separate=separate, also=SPY)
@@ -128,6 +129,7 @@ def test_min_reward_finds_a_lone_key_and_the_strategy_moves_to_the_root(native, 
     assert "agent" not in settings["steps"][0]
 
 
+@pytest.mark.slow
 def test_a_seed_always_gives_the_same_bundle(tmp_path):
     task = write_relay(tmp_path / "task")
     first, again = export(task), export(task, "0", "again")

@@ -124,6 +124,7 @@ def test_a_dry_run_lists_what_would_be_refused(tmp_path):
     assert not (tmp_path / "jobs").exists()
 
 
+@pytest.mark.slow
 def test_a_host_variable_needs_consent_and_is_never_saved(tmp_path):
     files = {
         "task.toml": OFFLINE + 'env = {KEY = "${MY_KEY}"}',

@@ -85,6 +85,7 @@ def test_quiet_verbose_limit_and_an_unwritable_history(folder):
     assert (folder / "r.txt").read_text().startswith("# Test Report: Demo Agent!")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [

@@ -98,6 +98,7 @@ def test_a_test_report_opens_whole(suite):
     assert keeps(json.loads(path.read_text()), load_report(path).document())
 
 
+@pytest.mark.slow
 def test_the_viewer_shows_each_at_its_released_route(suite):
     pages = [
         ("/", "", "jobs/regraded"),

@@ -119,6 +119,7 @@ def test_cut_and_refused_replies_and_a_lost_server(tmp_path):
     assert "token" in turns[0].errors[0] and "refused" in turns[1].errors[0] and turns[5].skipped
 
 
+@pytest.mark.slow
 def test_the_conversation_outlives_a_timeout(tmp_path):
     (_, hung, after), _ = run(tmp_path, ["ask-plain", "ask-hang", "ask-plain"], HURRY)
     assert (hung.errors, hung.response, after.response) == (["timeout"], None, "9")

@@ -92,6 +92,7 @@ def test_an_outage_while_changes_are_undone_accuses_nobody(native, tmp_path, mon
     assert (scored(result), result.flags) == (1, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps", [{}, two_steps() | {"task.toml": '[[steps]]\nname = "a"\n[[steps]]\nname = "b"'}]
 )

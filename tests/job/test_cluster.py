@@ -50,6 +50,7 @@ def test_the_scenarios_on_a_cluster_of_two_nodes(native, tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "address", ["local", "head", "ray://head:10001", "user:secret@head:6379", "head:99999"]
 )

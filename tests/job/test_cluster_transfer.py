@@ -110,6 +110,7 @@ def test_absolute_links_and_group_write_arrive_and_pipes_do_not(spool, tmp_path)
     assert (copy / "a").stat().st_mtime >= int((folder / "a").stat().st_mtime)
 
 
+@pytest.mark.slow
 def test_a_large_folder_moves_in_small_chunks(spool, tmp_path):
     data = os.urandom(1 << 20) * 20
     write_files(tmp_path / "from", {"large": data, **{f"many/{'n' * 100}{n}": "" for n in range(1000)}})

@@ -72,6 +72,7 @@ def processes_with(marker):
     return [line for line in command_lines() if marker.encode() in line]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_no_process_or_mount_and_finished_results_whole(backend, tmp_path, signum):
     marker, job = f"600.{random.SystemRandom().randrange(10**12)}", tmp_path / "job"
@@ -89,6 +90,7 @@ def test_a_signal_leaves_no_process_or_mount_and_finished_results_whole(backend,
     assert [(one["status"], one["score"]) for one in trials] == [("graded", 1)] + [("cancelled", None)] * 3
 
 
+@pytest.mark.slow
 def test_two_runners_cannot_write_one_job(tmp_path):
     job = new_job(tmp_path)
     with store.writing(job):
@@ -97,6 +99,7 @@ def test_two_runners_cannot_write_one_job(tmp_path):
     assert "runner resume" in again.stderr
 
 
+@pytest.mark.slow
 def test_torn_and_foreign_files_are_named_and_the_rest_loads(tmp_path):
     job = new_job(tmp_path, "-k", 3)
     torn, copied, _ = sorted(results(job))
@@ -113,6 +116,7 @@ def test_torn_and_foreign_files_are_named_and_the_rest_loads(tmp_path):
     assert (job / "notes.txt").exists() and (job / "tries" / torn.parent.name).is_dir()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["config.json", "*/result.json"])
 def test_a_newer_format_is_refused_by_name_and_never_run_again(tmp_path, name):
     job = new_job(tmp_path)
@@ -193,6 +197,7 @@ def test_resume_gives_no_second_chance(tmp_path):
 SEPARATE = {"record.yaml": "outputs: [{path: /app/answer.txt}]\n"}
 
 
+@pytest.mark.slow
 def test_regrade_shows_which_scores_changed(tmp_path):
     job = new_job(tmp_path, "-a", "oracle", "-a", "nop", files=SEPARATE)
     before = results(job)
@@ -206,6 +211,7 @@ def test_regrade_shows_which_scores_changed(tmp_path):
     assert results(job) == before
 
 
+@pytest.mark.slow
 def test_regrade_names_what_has_no_result(tmp_path):
     job = new_job(tmp_path, "-k", 2, files=SEPARATE)
     torn = min(results(job))
@@ -238,6 +244,7 @@ def test_what_cannot_be_regraded_is_an_error(tmp_path, before, after, cause):
     assert trial["score"] is None and cause in trial["error"]["cause"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [{}, SEPARATE])
 def test_a_plain_bundle_is_regraded_too_even_once_it_lists_outputs(tmp_path, after):
     job = new_job(tmp_path)

@@ -75,6 +75,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.sampled_from([*harbor_result(), "step_results", "started_at", "schema_version"]), JSON)
 def test_a_damaged_result_is_read_or_refused(key, value):
     try:

@@ -64,6 +64,7 @@ DRAWS = two_steps() | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "script", "options", "cause"),
     [

@@ -31,6 +31,7 @@ def job(shown, tmp_path):
     return shown / "jobs" / tmp_path.name
 
 
+@pytest.mark.slow
 def test_the_host_header_is_checked(get):
     assert get("/", headers={"Host": "other.example"}).status_code == 403
     assert get("/", headers={"Host": "localhost:9000"}).status_code == 200
@@ -131,6 +132,7 @@ def test_long_lists_come_in_pages(get, shown, job):
     assert "t099" not in get("/job", at=at, page=99, rows=2).text
 
 
+@pytest.mark.slow
 def test_a_job_folder_opens_on_its_own_page(shown):
     with viewing(shown / "jobs/night") as address:
         assert (
@@ -138,6 +140,7 @@ def test_a_job_folder_opens_on_its_own_page(shown):
         )
 
 
+@pytest.mark.slow
 def test_a_taken_port_and_a_missing_folder_are_explained(address, shown):
     assert "is in use" in runner("view", shown, "--port", address.rpartition(":")[2], expect=3).stderr
     assert "is not a folder" in runner("view", shown / "nowhere", expect=2).stderr

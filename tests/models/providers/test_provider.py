@@ -121,6 +121,7 @@ def test_claude_is_cached_through_openrouter():
     assert all("cache_control" in json.dumps(message) for message in (messages[0], messages[-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This model takes no", "ignore:Sampling parameters")
 @pytest.mark.parametrize(("model", "new"), [("claude-opus-4-8", True), ("claude-sonnet-4-6", False)])
 def test_claude_gets_the_options_that_it_takes_and_room_to_think(model, new):

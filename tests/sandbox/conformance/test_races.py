@@ -12,6 +12,7 @@ def churning(sandbox):
     return churn(sandbox)
 
 
+@pytest.mark.slow
 def test_put_replaces_a_folder_that_is_being_written(churning):
     for _ in range(ROUNDS):
         churning.put([*emptied("/app/busy"), Member("/app/busy/given", b"x")])

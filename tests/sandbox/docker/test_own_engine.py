@@ -25,6 +25,8 @@ from tests.support.engines import (
 from tests.support.images import build, output
 from tests.support.sandboxes import eventually, run, sh
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder():

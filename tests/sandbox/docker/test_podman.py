@@ -8,6 +8,8 @@ from tests.support.engines import TINY, broken_runtime, load_tiny, opened, owner
 from tests.support.images import build
 from tests.support.sandboxes import fetch, run, sh
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_trials_calls_work_on_podman(tmp_path, monkeypatch):
     with podman_engine() as address:
