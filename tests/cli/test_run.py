@@ -181,8 +181,8 @@ def test_every_commands_help_has_an_example_and_no_python_types(command):
     assert not re.search(r"<(bool|path|list)", shown)
 
 
-def test_the_closing_table_is_loaded_while_the_launcher_starts(tmp_path):
+def test_the_trials_modules_load_before_it_and_the_closing_tables_beside_it(tmp_path):
     write_task(tmp_path / "task")
     done = runner("run", "task", "-e", "native", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=0)
     before, after = done.stderr.split("1 trial on the native back end")
-    assert "rich.box" in before and "rich." not in after
+    assert "runner.grading.grader" in before and "rich." not in before and "rich.box" in after

@@ -19,6 +19,8 @@ DOWNLOADS = {
     "tests/test.sh": f"{INSTALL}if [ ! -e /tests/down ] && grep -x 42 answer.txt; {REWARD}",
 }
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*will be tried again")
+
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
@@ -97,7 +99,6 @@ def test_an_outage_while_changes_are_undone_accuses_nobody(native, tmp_path, mon
     "steps", [{}, two_steps() | {"task.toml": '[[steps]]\nname = "a"\n[[steps]]\nname = "b"'}]
 )
 @pytest.mark.parametrize("resumed", [False, True])
-@pytest.mark.filterwarnings("ignore:.*will be tried again")
 def test_a_retry_grades_the_stored_work(native, tmp_path, monkeypatch, steps, resumed):
     down_in(monkeypatch, range(1, 99 if resumed else 4))
     task = write_task(tmp_path / "task", DOWNLOADS | steps | {"agent.sh": "date +%N | tee -a log; " + RIGHT})
