@@ -7,10 +7,10 @@ from typing import Any
 import tomli_w
 import yaml
 
-from runner.bundle.record import TEXT_KEYS, Record, check_record
+from runner.bundle.read_record import TEXT_KEYS, check_record
+from runner.bundle.record import Record
 from runner.common.errors import InputError
-from runner.common.strict import yaml_line
-from runner.common.yaml_files import parse_yaml
+from runner.common.yaml_files import parse_yaml, yaml_line
 
 _MOVED = ("task", "instructions")
 

@@ -18,14 +18,15 @@ from runner.authoring.templates import DEFAULT_TEMPLATE, TEMPLATES
 from runner.bundle.config import TaskConfig
 from runner.bundle.load import find_library, load_task
 from runner.bundle.read_config import parse_config
-from runner.bundle.record import Input, Output, Record, TableConfig, record_faults
+from runner.bundle.read_record import record_faults
+from runner.bundle.record import Input, Output, Record, TableConfig
 from runner.bundle.steps import step_names
 from runner.bundle.table import read_table
 from runner.bundle.task import SINGLE_STEP
 from runner.common import limits, paths
 from runner.common.errors import InputError
 from runner.common.files import read_text
-from runner.common.strict import first_fault
+from runner.common.strict import describe, faults_in
 from runner.common.text import printable
 
 
@@ -75,8 +76,8 @@ def new_table_task(folder: Path, table: Path, **columns: str) -> list[Path]:
     try:
         config = TableConfig.model_validate(document)
     except ValidationError as error:
-        (key, *_), cause = first_fault(error, document)
-        raise InputError(f"--{'table' if key == 'file' else key}: {cause}") from None
+        (key, *_), cause = faults_in(error, document, quote=True)[0]
+        raise InputError(describe((f"--{'table' if key == 'file' else key}",), cause)) from None
     read_table(table, config)
     files = _fill_in("table", folder.resolve(), table=document, question=config.question)
     return _write(folder, {config.file: read_text(table, limits.CASE_FILE_BYTES), **files})

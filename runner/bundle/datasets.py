@@ -13,7 +13,7 @@ from runner.bundle.git import GitSource, fetch, folder_in, parse_source
 from runner.common import limits
 from runner.common.errors import InputError, RunnerWarning
 from runner.common.files import decode, parse_json, read_json
-from runner.common.strict import StrictModel, Text, dotted, first_fault, nearest_key
+from runner.common.strict import StrictModel, Text, describe, faults_in, nearest_key
 
 REGISTRY_FILE = "registry.json"
 HOSTED = (
@@ -135,8 +135,8 @@ def _choose(wanted: str, document: object, where: str) -> Dataset:
     try:
         listed = TypeAdapter(tuple[Dataset, ...]).validate_python(document)
     except ValidationError as error:
-        path, cause = first_fault(error, document)
-        raise InputError(f"{where}: {dotted(path) or 'the registry'}: {cause}") from None
+        path, cause = faults_in(error, document, quote=True)[0]
+        raise InputError(f"{where}: {describe(path or ('the registry',), cause)}") from None
     name, _, version = wanted.partition("@")
     versions = {one.version: one for one in listed if one.name == name}
     if not versions:

@@ -10,8 +10,8 @@ from runner.bundle.folder import BundleFolder
 from runner.bundle.notices import BundleError
 from runner.bundle.origin import Origin, checkout_of
 from runner.bundle.places import PathLike, bundles_in, locate
-from runner.bundle.read_config import read_config
-from runner.bundle.record import Record, read_record
+from runner.bundle.read_config import parse_config
+from runner.bundle.record import Record
 from runner.bundle.steps import StepResolver, drop_canary, step_names
 from runner.bundle.table import TaskTable, read_table
 from runner.bundle.task import Step, Task
@@ -63,7 +63,7 @@ def _read(bundle: BundleFolder) -> Task:
     config_file = bundle.file("task.toml")
     if not config_file:
         raise InputError(f"{bundle.path / 'task.toml'} is missing. Every bundle needs one, even if empty.")
-    config, notices = read_config(config_file)
+    config, notices = parse_config(read_text(config_file), config_file)
     bundle.notices += notices
     record = _record(bundle, step_names(config))
     environment = agent_environment(bundle, config.environment, (record.table.file,) if record.table else ())
@@ -132,6 +132,9 @@ def _record(bundle: BundleFolder, steps: list[str]) -> Record:
     if not file:
         bundle.check_spelling("record.yaml", "record.yml")
         return Record.model_construct()
+    # Here, so that a bundle with no record does not wait for the YAML library to load.
+    from runner.bundle.read_record import read_record
+
     record, notices = read_record(file, steps)
     bundle.notices += notices
     for name in record.judge.references if record.judge else ():

@@ -2,7 +2,9 @@
 
 import difflib
 import re
+import typing
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,18 @@ from pydantic import ValidationError
 
 from runner.bundle.config import TaskConfig
 from runner.bundle.notices import Notice
+from runner.bundle.toml_lines import toml_line
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.common.files import check_depth, odd_space, read_text
+from runner.common.files import check_depth, odd_space
 from runner.common.strict import (
     MOST_WARNINGS,
+    KeyPath,
     StrictModel,
-    UnknownKey,
+    describe_in,
     dotted,
-    first_fault,
-    model_in,
-    toml_line,
-    unknown_keys,
+    faults_in,
+    nearest_key,
 )
 
 _ISOLATION_KEYS = ("network_mode", "allowed_hosts", "allow_internet", "environment_mode")
@@ -34,8 +36,19 @@ _ISOLATING_VALUES = ("no-network", "allowlist", "separate")
 _PERMISSIVE = (("network_mode", "public"), ("allow_internet", True), ("environment_mode", "shared"))
 
 
-def read_config(file: Path) -> tuple[TaskConfig, list[Notice]]:
-    return parse_config(read_text(file), file)
+@dataclass(frozen=True)
+class _UnknownKey:
+    path: KeyPath
+    # The keys that its table does have.
+    known: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return str(self.path[-1])
+
+    @property
+    def nearest(self) -> str | None:
+        return nearest_key(self.name, self.known)
 
 
 def parse_config(text: str, file: Path) -> tuple[TaskConfig, list[Notice]]:
@@ -45,10 +58,8 @@ def parse_config(text: str, file: Path) -> tuple[TaskConfig, list[Notice]]:
     try:
         config = TaskConfig.model_validate(document)
     except ValidationError as error:
-        path, cause = first_fault(error, document)
-        line = toml_line(text, path)
-        where = f"{file}:{line}" if line else f"{file}"
-        raise InputError(f"{where}: {dotted(path)}: {cause}" if path else f"{where}: {cause}") from None
+        path, cause = faults_in(error, document, quote=True)[0]
+        raise InputError(describe_in(file, toml_line(text, path), path, cause)) from None
     return config, list(_notices(document, text, file))
 
 
@@ -71,7 +82,7 @@ def _notices(document: dict[str, Any], text: str, file: Path) -> Iterator[Notice
     """One for each unknown key, up to a bound. A key that stops a run is never crowded out by others."""
     named = {True: 0, False: 0}
     unnamed = []
-    for key in unknown_keys(TaskConfig, document):
+    for key in _unknown_keys(TaskConfig, document):
         fatal = _may_isolate(key, document)
         if named[fatal] == MOST_WARNINGS:
             unnamed.append(key)
@@ -89,7 +100,27 @@ def _notices(document: dict[str, Any], text: str, file: Path) -> Iterator[Notice
         yield Notice("unknown-key", file, line, message, "Remove them, or move them under [metadata].")
 
 
-def _may_isolate(key: UnknownKey, document: Any) -> bool:
+def model_in(annotation: Any) -> type[StrictModel] | None:
+    """The model inside a type such as `tuple[Step, ...]` or `Gate | None`."""
+    if typing.get_origin(annotation) is None:
+        return annotation if isinstance(annotation, type) and issubclass(annotation, StrictModel) else None
+    return next(filter(None, map(model_in, typing.get_args(annotation))), None)
+
+
+def _unknown_keys(model: type[StrictModel], value: object, path: KeyPath = ()) -> Iterator[_UnknownKey]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _unknown_keys(model, item, (*path, index))
+    elif isinstance(value, dict):
+        fields = model.model_fields
+        for key, item in value.items():
+            if key not in fields:
+                yield _UnknownKey((*path, str(key)), tuple(fields))
+            elif inner := model_in(fields[key].annotation):
+                yield from _unknown_keys(inner, item, (*path, key))
+
+
+def _may_isolate(key: _UnknownKey, document: Any) -> bool:
     value = document
     for part in key.path:
         value = value[part]
@@ -109,7 +140,7 @@ def _about_isolation(name: str, value: object) -> bool:
     return any(_about_isolation(*item) for table in tables for item in table.items())
 
 
-def _advice(key: UnknownKey) -> str:
+def _advice(key: _UnknownKey) -> str:
     if homes := list(_homes(TaskConfig, key.name, ())):
         return f"It belongs {' or '.join(homes)}."
     if key.nearest:

@@ -1,40 +1,17 @@
-"""`record.yaml`, what a task's author claims about it: its keys, and reading it."""
+"""The keys of `record.yaml`: what a task's author claims about it."""
 
-import math
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    StrictInt,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, StrictInt, ValidationInfo, field_validator, model_validator
 
 from runner.bundle.config import folder_name
-from runner.bundle.notices import Notice
-from runner.common.errors import InputError
-from runner.common.files import read_text
-from runner.common.limits import TOLERANCE
-from runner.common.strict import (
-    Fraction,
-    KeyPath,
-    NonBlank,
-    Problem,
-    StrictModel,
-    Text,
-    dotted,
-    first_fault,
-    unknown_keys,
-    yaml_line,
-)
+from runner.common.strict import Fault, Fraction, NonBlank, Section, Text, refuse
+
+_UNCLEAR_GATE = "it is unclear what this gate does. Write gate: {cap: 0}, or remove the key"
 
 
 def _container_path(path: str) -> str:
@@ -68,14 +45,8 @@ def _reference(path: str) -> str:
 ContainerPath = Annotated[str, AfterValidator(_container_path)]
 
 
-class RecordModel(StrictModel):
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty(cls, table: Any) -> Any:
-        """In YAML, a key with nothing after it is how people leave a thing out."""
-        if not isinstance(table, dict):
-            return table
-        return {key: value for key, value in table.items() if value is not None or key == "gate"}
+class RecordModel(Section):
+    quotable = True
 
 
 class Input(RecordModel):
@@ -104,12 +75,15 @@ class Metric(RecordModel):
     gate: Gate | None = None
     check: str = ""
 
-    @field_validator("gate", mode="before")
     @classmethod
-    def _gate_is_spelt_out(cls, gate: object) -> object:
-        if gate is None or isinstance(gate, bool):
-            raise ValueError("it is unclear what this gate does. Write gate: {cap: 0}, or remove the key")
-        return gate
+    def left_empty(cls, key: str, context: None) -> Iterator[Fault]:
+        if key == "gate":
+            yield (key,), _UNCLEAR_GATE
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: None) -> Iterator[Fault]:
+        if isinstance(data.get("gate"), bool):
+            yield ("gate",), _UNCLEAR_GATE
 
     @field_validator("name")
     @classmethod
@@ -207,93 +181,18 @@ class Record(RecordModel):
                 raise ValueError(f"{name!r} appears {times} times in {info.field_name}. Keep one")
         return entries
 
-
-# These hold text, even where it looks like a number or like true or false.
-TEXT_KEYS = {
-    "title",
-    *(f"judge.criteria.{key}" for key in ("name", "step", "question")),
-    *(f"table.{key}" for key in TableConfig.model_fields),
-    *(f"{kind}.{key}" for kind in ("inputs", "outputs", "metrics", "traps") for key in ("name", "step")),
-}
-
-
-def read_record(file: Path, steps: Sequence[str]) -> tuple[Record, list[Notice]]:
-    """The record, in which every metric and output names its step."""
-    from runner.common.yaml_files import parse_yaml
-
-    text = read_text(file)
-    record = check_record(parse_yaml(text, file, text_keys=TEXT_KEYS), text, file)
-    return _with_steps(record, steps[-1]), list(record_faults(record, steps, text, file))
-
-
-def check_record(document: object, text: str, file: Path) -> Record:
-    def refusal(path: KeyPath, cause: str) -> InputError:
-        line = yaml_line(text, path)
-        where = f"{file}:{line}" if line else f"{file}"
-        return InputError(f"{where}: {dotted(path) or 'the record'}: {cause}")
-
-    document = {} if document is None else document
-    for key in unknown_keys(Record, document):
-        advice = f"Did you mean {key.nearest}?" if key.nearest else f"Use one of {', '.join(key.known)}."
-        raise refusal(key.path, f"this key is unknown. {advice}")
-    try:
-        record = Record.model_validate(document)
-    except ValidationError as error:
-        raise refusal(*first_fault(error, document)) from None
-    if fault := _judge_fault(record):
-        raise refusal(*fault)
-    return record
-
-
-def record_faults(record: Record, steps: Sequence[str], text: str, file: Path) -> Iterator[Notice]:
-    lists: dict[KeyPath, Sequence[Input | Output | Metric]] = {
-        ("inputs",): record.inputs,
-        ("outputs",): record.outputs,
-        ("metrics",): record.metrics,
-        ("judge", "criteria"): record.criteria,
-    }
-    for key, entries in lists.items():
-        for index, entry in enumerate(entries):
-            if entry.step is not None and entry.step not in steps:
-                path = (*key, index, "step")
-                message = f"{dotted(path)}: the task has no step named {entry.step!r}."
-                fix = f"Name one of: {', '.join(steps)}."
-                yield Notice("unknown-step", file, yaml_line(text, path), message, fix, fatal=True)
-    total = math.fsum(metric.weight for metric in record.all_metrics)
-    if record.all_metrics and abs(total - 1) > TOLERANCE:
-        key = ("judge", "criteria") if record.judge else ("metrics",)
-        whose = ", with those under metrics," if record.judge and record.metrics else ""
-        message = (
-            f"{dotted(key)}: the weights{whose} sum to {total:.10g}, so a perfect trial would not score 1."
-        )
-        fix = "Make the weights sum to 1."
-        yield Notice("weights-sum", file, yaml_line(text, key), message, fix, fatal=True)
-
-
-def _judge_fault(record: Record) -> Problem | None:
-    names = {metric.name for metric in record.metrics}
-    for index, criterion in enumerate(record.criteria):
-        if criterion.name in names:
-            return (
-                "judge",
-                "criteria",
-                index,
-                "name",
-            ), f"{criterion.name!r} is already a metric. Rename one."
-        names.add(criterion.name)
-    trusted = {one.path for one in record.inputs} - {one.path for one in record.outputs}
-    for index, path in enumerate(record.judge.files if record.judge else ()):
-        if path in trusted:
-            fix = "Move it to references, or list it under outputs too."
-            return ("judge", "files", index), f"{path} is an input, which the agent could rewrite. {fix}"
-    return None
-
-
-def _with_steps(record: Record, last: str) -> Record:
-    def filled(entries: Sequence[Output | Metric]) -> tuple[Output | Metric, ...]:
-        return tuple(entry.model_copy(update={"step": entry.step or last}) for entry in entries)
-
-    judge = record.judge and record.judge.model_copy(update={"criteria": filled(record.criteria)})
-    return record.model_copy(
-        update={"outputs": filled(record.outputs), "metrics": filled(record.metrics), "judge": judge}
-    )
+    @model_validator(mode="after")
+    def _judge_fits(self) -> Self:
+        names = {metric.name for metric in self.metrics}
+        for index, criterion in enumerate(self.criteria):
+            if criterion.name in names:
+                cause = f"{criterion.name!r} is already a metric. Rename one"
+                raise refuse([(("judge", "criteria", index, "name"), cause)])
+            names.add(criterion.name)
+        trusted = {one.path for one in self.inputs} - {one.path for one in self.outputs}
+        for index, path in enumerate(self.judge.files if self.judge else ()):
+            if path in trusted:
+                cause = f"{path} is an input, which the agent could rewrite."
+                fix = "Move it to references, or list it under outputs too."
+                raise refuse([(("judge", "files", index), f"{cause} {fix}")])
+        return self

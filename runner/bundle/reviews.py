@@ -12,7 +12,7 @@ from runner.bundle.contents import digest_of
 from runner.bundle.task import Task
 from runner.common.errors import InputError
 from runner.common.files import read_json, refuse_newer, write_json
-from runner.common.strict import StrictModel, Text, dotted, first_fault
+from runner.common.strict import StrictModel, Text, dotted, faults_in
 
 FORMAT = 1
 Status = Literal["draft", "validated", "ready"]
@@ -80,7 +80,7 @@ def read_reviews(task: Task) -> Reviews:
     try:
         return Reviews.model_validate(document)
     except ValidationError as error:
-        raise InputError(f"{file} is damaged at {dotted(first_fault(error, document)[0])}. {fix}") from None
+        raise InputError(f"{file} is damaged at {dotted(faults_in(error, document)[0][0])}. {fix}") from None
 
 
 def record_validation(

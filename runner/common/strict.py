@@ -1,21 +1,48 @@
-"""What all readers of users' settings share: value types, unknown keys, and faults with their places."""
+"""Validating users' settings: the value types, the base models, and one wording for every fault."""
 
 import difflib
-import functools
 import re
-import typing
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_core import InitErrorDetails, PydanticCustomError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from runner.common.text import shortened
 
 KeyPath = tuple[str | int, ...]
 # A key, and what is wrong there.
-Problem = tuple[KeyPath, str]
+Fault = tuple[KeyPath, str]
 # Of one kind, for one file. The rest are only counted.
 MOST_WARNINGS = 20
+# The type of an error from `refuse`, which is already placed and worded.
+_REFUSED = "refused"
+_KINDS: dict[type, str] = {str: "text", dict: "a table"}
+_WANTED = {
+    "string_type": "text, in quotes",
+    "float_type": "a number",
+    "float_parsing": "a number",
+    "finite_number": "a finite number",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "dict_type": "a table of keys and values",
+    "model_type": "a table of keys and values",
+}
 
 
 def _no_bool(value: object) -> object:
@@ -41,7 +68,8 @@ NonBlank = Annotated[str, AfterValidator(_not_blank)]
 
 
 class StrictModel(BaseModel):
-    # Unknown keys are found by `unknown_keys`, which can also say what was meant.
+    """A table of settings. It ignores unknown keys, so that its reader can choose what to say of them."""
+
     model_config = ConfigDict(
         frozen=True,
         defer_build=True,
@@ -49,19 +77,67 @@ class StrictModel(BaseModel):
     )
 
 
-@dataclass(frozen=True)
-class UnknownKey:
-    path: KeyPath
-    # The keys that its table does have.
-    known: tuple[str, ...]
+class Section(StrictModel):
+    """A mapping in a YAML file. It refuses unknown keys, and takes a key with no value as left out."""
 
-    @property
-    def name(self) -> str:
-        return str(self.path[-1])
+    model_config = ConfigDict(arbitrary_types_allowed=True)
 
-    @property
-    def nearest(self) -> str | None:
-        return nearest_key(self.name, self.known)
+    # Keys that name a feature which another reader of the format has, and we do not.
+    unsupported: ClassVar[tuple[str, ...]] = ()
+    # Fields that `prepare` fills in, and a file may not.
+    derived: ClassVar[tuple[str, ...]] = ()
+    # Whether a fault may quote the wrong text. Only for a file that has no place for a secret.
+    quotable: ClassVar[bool] = False
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: Any) -> Iterable[Fault]:
+        """Check the rules that span fields, and rewrite `data` in place. It is not yet validated."""
+        return ()
+
+    @classmethod
+    def left_empty(cls, key: str, context: Any) -> Iterable[Fault]:
+        """Called for each key with no value, before it is dropped."""
+        return ()
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if key in cls.unsupported:
+            return f"'{key}' is not supported. Remove it."
+        known = [name for name in cls.model_fields if name not in cls.derived]
+        nearest = nearest_key(key, known)
+        advice = f"Did you mean {nearest}?" if nearest else f"Use one of {', '.join(known)}."
+        return f"this key is unknown. {advice}"
+
+    @classmethod
+    def _unknown(cls, key: str) -> Fault:
+        # In `{api_key:sk-1}` the value is part of the key, and must not be printed.
+        name, colon, _ = key.partition(":")
+        if colon and name in cls.model_fields:
+            return (name,), "needs a space after the colon"
+        return (key,), cls.explain_unknown(key)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _gather(cls, data: Any, handler: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Self:
+        if not isinstance(data, Mapping):
+            return handler(data)
+        fields = cls.model_fields
+        unknown = [key for key in data if key not in fields or key in cls.derived]
+        known = {key: value for key, value in data.items() if key not in unknown and value is not None}
+        faults = [cls._unknown(str(key)) for key in unknown]
+        for key in data:
+            if data[key] is None:
+                faults += cls.left_empty(key, info.context)
+        faults += cls.prepare(known, info.context)
+        try:
+            made = handler(known)
+        except ValidationError as error:
+            explained = {where for where, _ in faults}
+            faults += [one for one in faults_in(error, known, quote=cls.quotable) if one[0] not in explained]
+            raise refuse(faults) from None
+        if faults:
+            raise refuse(faults)
+        return made
 
 
 def nearest_key(name: str, known: Sequence[str]) -> str | None:
@@ -73,57 +149,41 @@ def dotted(path: Sequence[str | int]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
-def model_in(annotation: Any) -> type[StrictModel] | None:
-    """The model inside a type such as `tuple[Step, ...]` or `Gate | None`."""
-    if typing.get_origin(annotation) is None:
-        return annotation if isinstance(annotation, type) and issubclass(annotation, StrictModel) else None
-    return next(filter(None, map(model_in, typing.get_args(annotation))), None)
+def faults_in(error: ValidationError, document: object, *, quote: bool = False) -> list[Fault]:
+    """Each fault that validating `document` found, with its cause and fix in plain words.
+
+    Without `quote` no text of the document is repeated, since it may be a secret.
+    """
+    found = [(_real_path(one, document), one) for one in error.errors(include_url=False)]
+    # A value that may take two forms fails both. The form that got furthest is the one that was meant.
+    covered = {path[:length] for path, _ in found for length in range(len(path))}
+    faults = []
+    for path, one in found:
+        if one["type"] == _REFUSED or path not in covered:
+            faults.append((path, _cause(one, quote)))
+            covered.add(path)
+    return faults
 
 
-def unknown_keys(model: type[StrictModel], value: object, path: KeyPath = ()) -> Iterator[UnknownKey]:
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from unknown_keys(model, item, (*path, index))
-    elif isinstance(value, dict):
-        fields = model.model_fields
-        for key, item in value.items():
-            if key not in fields:
-                yield UnknownKey((*path, str(key)), tuple(fields))
-            elif inner := model_in(fields[key].annotation):
-                yield from unknown_keys(inner, item, (*path, key))
+def describe(where: KeyPath, cause: str) -> str:
+    """A fault as it is shown: `key.path: cause. Fix.` A validator's cause may lack its subject and stop."""
+    cause = re.sub("^(?=must )", "this ", cause if cause.endswith((".", "?")) else f"{cause}.")
+    if not where:
+        return cause
+    return f"{dotted(where)} {cause}" if cause.startswith("has ") else f"{dotted(where)}: {cause}"
 
 
-_WANTED = {
-    "string_type": "text, in quotes",
-    "float_type": "a number",
-    "float_parsing": "a number",
-    "finite_number": "a finite number",
-    "int_type": "a whole number",
-    "int_parsing": "a whole number",
-    "int_from_float": "a whole number",
-    "bool_type": "true or false",
-    "bool_parsing": "true or false",
-    "tuple_type": "a list",
-    "dict_type": "a table of keys and values",
-    "model_type": "a table of keys and values",
-}
+def describe_in(file: object, line: int | None, where: KeyPath, cause: str) -> str:
+    return f"{file}{f':{line}' if line else ''}: {describe(where, cause)}"
 
 
-def all_problems(error: ValidationError) -> Iterator[Problem]:
-    """Every fault, tersely and without the value, which may be a secret."""
-    plain = {"missing": "is required", "model_type": "must be a mapping of keys to values"}
-    for item in error.errors(include_url=False, include_input=False):
-        cause = item["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
-        yield item["loc"], plain.get(item["type"], cause.replace(" after validation", ""))
-
-
-def refuse(problems: Sequence[Problem]) -> ValidationError:
+def refuse(faults: Sequence[Fault]) -> ValidationError:
     """The exception with which a validator reports several faults, or one further down."""
     details = [
         InitErrorDetails(
-            type=PydanticCustomError("config", "{cause}", {"cause": cause}), loc=where, input=None
+            type=PydanticCustomError(_REFUSED, "{cause}", {"cause": cause}), loc=where, input=None
         )
-        for where, cause in problems
+        for where, cause in faults
     ]
     return ValidationError.from_exception_data("configuration", details)
 
@@ -134,103 +194,31 @@ def damage(error: ValidationError, *within: str) -> str:
     return f"{'.'.join(map(str, (*within, *first['loc']))) or 'the document'}: {first['msg']}"
 
 
-def first_fault(error: ValidationError, document: object) -> tuple[KeyPath, str]:
-    """The key of the first fault, and its cause and fix in plain words."""
-    faults = error.errors(include_url=False)
-    first = _real_path(faults[0], document)
-    # A value that may take two forms fails both. The form that got furthest is the one that was meant.
-    related = [fault for fault in faults if _real_path(fault, document)[: len(first)] == first]
-    fault = max(related, key=lambda fault: len(_real_path(fault, document)))
-    return _real_path(fault, document), _cause(fault)
-
-
-def _real_path(fault: Mapping[str, Any], document: Any) -> KeyPath:
+def _real_path(error: ErrorDetails, document: Any) -> KeyPath:
     """The fault's place, less the names that pydantic gives to the members of a union."""
+    if error["type"] == _REFUSED:
+        return error["loc"]
     path: list[str | int] = []
-    for part in fault["loc"]:
-        in_list = isinstance(document, list) and isinstance(part, int)
-        if in_list or (isinstance(document, dict) and part in document):
+    for part in error["loc"]:
+        in_list = isinstance(document, list | tuple) and isinstance(part, int) and part < len(document)
+        if in_list or (isinstance(document, Mapping) and part in document):
             document = document[part]
             path.append(part)
-    return (*path, fault["loc"][-1]) if fault["type"] == "missing" else tuple(path)
+    return (*path, error["loc"][-1]) if error["type"] == "missing" else tuple(path)
 
 
-def _cause(fault: Mapping[str, Any]) -> str:
-    if fault["type"] == "missing":
+def _cause(error: ErrorDetails, quote: bool) -> str:
+    kind, message = error["type"], error["msg"]
+    if kind in (_REFUSED, "value_error"):
+        return message.removeprefix("Value error, ")
+    if kind == "missing":
         return "this key is required. Add it."
-    if fault["type"] == "value_error":
-        return re.sub("^must ", "this must ", f"{fault['ctx']['error']}.")
-    given = "empty" if fault["input"] is None else repr(fault["input"])
-    given = given if len(given) <= 60 else f"{given[:57]}..."
-    if fault["type"] in _WANTED:
-        return f"it is {given}. Make it {_WANTED[fault['type']]}."
-    return f"it is {given}, but {fault['msg'][0].lower()}{fault['msg'][1:]}.".replace("but input ", "but it ")
-
-
-_PART = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
-_KEY = rf"{_PART}(?:\s*\.\s*{_PART})*"
-_HEADER = re.compile(rf"\s*\[(\[?)\s*({_KEY})\s*\]\]?\s*(#.*)?$")
-_ASSIGNMENT = re.compile(rf"\s*({_KEY})\s*=")
-_LONG_STRING = re.compile("\"\"\".*?\"\"\"|'''.*?'''", re.DOTALL)
-
-
-def toml_line(text: str, path: KeyPath) -> int | None:
-    """The line on which a key is written, or else that of its nearest table."""
-    best, best_line = 0, None
-    for line, found in _toml_keys(text):
-        shared = min(len(found), len(path))
-        if shared > best and found[:shared] == path[:shared]:
-            best, best_line = shared, line
-    return best_line
-
-
-@functools.lru_cache(1)
-def _toml_keys(text: str) -> list[tuple[int, KeyPath]]:
-    keys: list[tuple[int, KeyPath]] = []
-    table: KeyPath = ()
-    last_index: dict[KeyPath, int] = {}
-    text = _LONG_STRING.sub(lambda match: "\n" * match[0].count("\n"), text)
-    for number, line in enumerate(text.split("\n"), 1):
-        if header := _HEADER.match(line):
-            *parents, name = _parts(header[2])
-            table = ()
-            for parent in parents:
-                table = (*table, parent)
-                table = (*table, last_index[table]) if table in last_index else table
-            table = (*table, name)
-            if header[1]:
-                last_index[table] = last_index.get(table, -1) + 1
-                table = (*table, last_index[table])
-            keys.append((number, table))
-        elif assignment := _ASSIGNMENT.match(line):
-            keys.append((number, (*table, *_parts(assignment[1]))))
-    return keys
-
-
-def _parts(key: str) -> list[str]:
-    return [part.strip("\"'") for part in re.findall(_PART, key)]
-
-
-@functools.lru_cache(1)
-def _yaml_tree(text: str) -> Any:
-    import yaml
-
-    from runner.common.yaml_files import Loader
-
-    return yaml.compose(text, Loader)
-
-
-def yaml_line(text: str, path: KeyPath) -> int | None:
-    """As `toml_line`. The text must already have been read without error."""
-    import yaml
-
-    node, line = _yaml_tree(text), None
-    for part in path:
-        if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
-            marked = node = node.value[part]
-        elif isinstance(node, yaml.MappingNode) and any(key.value == part for key, _ in node.value):
-            marked, node = next(pair for pair in node.value if pair[0].value == part)
-        else:
-            break
-        line = marked.start_mark.line + 1
-    return line
+    value = error["input"]
+    shown = quote or isinstance(value, int | float | None)
+    given = "empty" if value is None else shortened(repr(value), 57)
+    if kind in _WANTED:
+        given = given if shown else _KINDS.get(type(value), f"a {type(value).__name__}")
+        return f"it is {given}. Make it {_WANTED[kind]}."
+    rule = re.sub("^(input|list|tuple|string) ", "it ", message[0].lower() + message[1:])
+    rule = rule.replace(" after validation", "")
+    return f"it is {given}, but {rule}." if shown else f"{rule}."

@@ -1,17 +1,19 @@
 """Reading YAML without its surprises: repeated keys, deep nesting and aliases that multiply."""
 
+import functools
 import re
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.common.files import odd_space, read_text
+from runner.common.files import odd_space
+from runner.common.strict import KeyPath
 
 _TAG = "tag:yaml.org,2002:"
+ZERO_PADDED = re.compile(r"[-+]?0[0-9_]+")
 
 
 # libyaml's is many times faster, where PyYAML was built with it.
@@ -27,15 +29,26 @@ class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mis
         return f"{_TAG}str" if tag == f"{_TAG}timestamp" or ":" in value or value == "=" else tag
 
 
-def read_yaml(path: Path, limit: limits.Limit = limits.FILE_BYTES, text_keys: Collection[str] = ()) -> Any:
-    return parse_yaml(read_text(path, limit), path, limit, text_keys=text_keys)
+class _DecimalLoader(Loader):
+    """As in YAML 1.2, 010 is ten. Compose's dialect does not build on this, since its modes are octal."""
+
+    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+        padded = kind is yaml.ScalarNode and implicit[0] and ZERO_PADDED.fullmatch(value)
+        return f"{_TAG}int" if padded else super().resolve(kind, value, implicit)
+
+    def construct_int(self, node: yaml.ScalarNode) -> Any:
+        padded = ZERO_PADDED.fullmatch(node.value)
+        return int(node.value.replace("_", "")) if padded else self.construct_yaml_int(node)
+
+
+_DecimalLoader.add_constructor(f"{_TAG}int", _DecimalLoader.construct_int)
 
 
 def parse_yaml(
     text: str,
     source: object,
     limit: limits.Limit = limits.FILE_BYTES,
-    dialect: Any = Loader,
+    dialect: Any = _DecimalLoader,
     text_keys: Collection[str] = (),
 ) -> Any:
     """Read one document. A format with scalars or tags of its own gives a subclass of `Loader`.
@@ -59,6 +72,25 @@ def parse_yaml(
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         # PyYAML lets the last three out for values such as `!!int x` and `!!bool maybe`.
         raise InputError(f"{source}: this is not valid YAML: {error}. Put quotes round text.") from None
+
+
+def yaml_line(text: str, path: KeyPath) -> int | None:
+    """The line on which a key is written, or else that of its nearest parent. The text must be valid."""
+    node, line = _tree(text), None
+    for part in path:
+        if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+            marked = node = node.value[part]
+        elif isinstance(node, yaml.MappingNode) and any(key.value == part for key, _ in node.value):
+            marked, node = next(pair for pair in node.value if pair[0].value == part)
+        else:
+            break
+        line = marked.start_mark.line + 1
+    return line
+
+
+@functools.lru_cache(1)
+def _tree(text: str) -> Any:
+    return yaml.compose(text, Loader)
 
 
 def _keep_as_text(node: yaml.Node, key: str, text_keys: Collection[str]) -> None:

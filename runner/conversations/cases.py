@@ -2,14 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
-from runner.agents.agent_file.validation import LoadContext, Section, load_context
+from runner.agents.agent_file.validation import LoadContext
 from runner.agents.tools.builtin import table_rows
-from runner.common.strict import Integer, NonBlank, Number, Problem, refuse
+from runner.common.strict import Fault, Fraction, Integer, NonBlank, NotNegative, Positive, Section, refuse
 from runner.conversations.matchers import Expectation, Matcher
 
 _FLAGS = {
@@ -34,7 +34,7 @@ class MetricConfig(Section):
     type: Literal["standard", "code"] = "standard"
     name: NonBlank = ""
     enabled: bool = True
-    threshold: Annotated[Number, Field(ge=0, le=1)] | None = None
+    threshold: Fraction | None = None
     fail_on_error: bool = False
     metric: Literal["equality", "numeric"] | None = None
 
@@ -42,8 +42,8 @@ class MetricConfig(Section):
     strip_punctuation: bool = False
     strip_whitespace: bool = False
 
-    absolute_tolerance: Annotated[Number, Field(ge=0)] = 1e-6
-    relative_tolerance: Annotated[Number, Field(ge=0)] = 0
+    absolute_tolerance: NotNegative = 1e-6
+    relative_tolerance: NotNegative = 0
     accept_percent: bool = False
     accept_thousands_separators: bool = False
     ignore_scale_words: bool = True
@@ -53,7 +53,7 @@ class MetricConfig(Section):
     function: Callable[..., Any] | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         kind = "code" if data.get("type") == "code" else str(data.get("metric", ""))
         if data.get("type", "standard") not in ("standard", "code"):
             yield ("type",), f"metric type '{data['type']}' is not supported. Use 'standard' or 'code'"
@@ -71,7 +71,7 @@ class MetricConfig(Section):
             yield ("metric",), "is required. For a grader, write 'type: code'"
 
 
-def _import_grader(data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+def _import_grader(data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
     reference = str(data.get("grader", ""))
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
         yield ("grader",), f"must be written as 'package.module:callable', not '{reference}'"
@@ -126,7 +126,7 @@ class ExecutionConfig(Section):
     unsupported = ("file_timeout", "download_timeout", "cache_enabled", "cache_dir")
 
     parallel_test_cases: Annotated[Integer, Field(ge=1)] = 1
-    llm_timeout: Annotated[Number, Field(gt=0)] = 60
+    llm_timeout: Positive = 60
     verbose: bool = False
     quiet: bool = False
     tool_name_match: Literal["exact", "substring"] = "exact"
@@ -140,7 +140,18 @@ def _matcher(written: Any) -> Matcher:
         raise refuse([(inner, str(error))]) from None
 
 
-class _ExpectedTool(Section):
+class _WithChecks(Section):
+    # Keys that hold a check. One with no value may never have been filled in, so it draws a warning.
+    checks: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def left_empty(cls, key: str, context: LoadContext) -> Iterable[Fault]:
+        if key in cls.checks:
+            context.warn(f"a test case's '{key}' has no value, which counts as leaving it out")
+        return ()
+
+
+class _ExpectedTool(_WithChecks):
     checks = ("args",)
 
     name: NonBlank
@@ -152,7 +163,7 @@ def _expectation(written: Any, info: ValidationInfo) -> Expectation:
     if not isinstance(written, str | dict):
         raise ValueError("must be a tool's name, or a mapping with 'name'")
     bare = isinstance(written, str)
-    entry = _ExpectedTool.model_validate({"name": written} if bare else written, context=load_context(info))
+    entry = _ExpectedTool.model_validate({"name": written} if bare else written, context=info.context)
     return Expectation(entry.name, entry.args, entry.count, bare)
 
 
@@ -166,7 +177,7 @@ class CaseFile(Section):
     content: str = ""
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if data.get("type", "text") not in ("text", "csv"):
             yield ("type",), f"file type '{data['type']}' is not supported. Use 'text' or 'csv'"
         elif isinstance(data.get("path"), str):
@@ -176,7 +187,7 @@ class CaseFile(Section):
                 yield ("path",), str(error)
 
 
-class _Question(Section):
+class _Question(_WithChecks):
     """What a turn and a single-turn case have in common."""
 
     checks = ("ground_truth", "expected_tools", "evaluations")
@@ -195,7 +206,7 @@ class Turn(_Question):
     turn_program: None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if "turn_program" in data:
             program, config = data.pop("turn_program"), data.get("turn_config", {})
             if isinstance(config, dict) and "turn_program" in config:
@@ -226,7 +237,7 @@ class Case(_Question):
     document: Annotated[Any, AfterValidator(_document)] = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if "turns" in data:
             yield from (((), f"has both 'turns' and '{key}'") for key in SINGLE_TURN_KEYS if key in data)
         elif "input" not in data:

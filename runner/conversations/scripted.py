@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import Field
 
 from runner.agents.agent_file.source import read_config_data
-from runner.agents.agent_file.validation import LoadContext, Section, describe
+from runner.agents.agent_file.validation import LoadContext
 from runner.common import limits
 from runner.common.deadline import Deadline
 from runner.common.errors import InputError
-from runner.common.strict import NonBlank, Problem
+from runner.common.strict import Fault, NonBlank, Section, describe
 from runner.models.failures import BadRequest
 from runner.models.messages import Reply, ToolResult, UserMessage, read_call
 from runner.models.providers.base import Request
@@ -40,7 +40,7 @@ class ReplyScript(Section):
     replies: list[_ScriptedTurn]
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if data.get("format", FORMAT) != FORMAT:
             yield ("format",), f"this runner reads format {FORMAT}, not {data['format']}. Upgrade runner"
 
@@ -54,12 +54,12 @@ class ReplyScript(Section):
 
 def read_script(path: Path, environment: Mapping[str, str], context: LoadContext) -> ReplyScript | None:
     try:
-        source = read_config_data(path, environment, limits.CASE_FILE_BYTES)
+        data, faults = read_config_data(path, environment, limits.CASE_FILE_BYTES)
     except InputError as error:
         context.errors.append(str(error))
         return None
-    context.errors += [f"{path}: {describe(*problem)}" for problem in source.problems]
-    return context.validate(ReplyScript, source.data, label=f"{path}: ")
+    context.errors += [f"{path}: {describe(*fault)}" for fault in faults]
+    return context.validate(ReplyScript, data, label=f"{path}: ")
 
 
 class ScriptedProvider:

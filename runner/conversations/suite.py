@@ -10,11 +10,10 @@ from typing import Any
 
 from runner.agents.agent_file.load import AgentFile, LoadedAgent
 from runner.agents.agent_file.source import read_config_data
-from runner.agents.agent_file.validation import describe
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.masking import mask
-from runner.common.strict import Problem
+from runner.common.strict import Fault, describe
 from runner.conversations.cases import Case, Evaluations, ExecutionConfig, MetricConfig, Turn, metrics_for
 from runner.conversations.route import Route, choose_route
 from runner.conversations.scripted import ReplyScript, read_script
@@ -100,10 +99,10 @@ def _read_execution(file: AgentFile, flags: Mapping[str, Any]) -> ExecutionConfi
 
 def _read_cases(file: AgentFile) -> list[Case]:
     context, name = file.context, file.data.get("test_cases_file")
-    entries, problems, source = file.data.get("test_cases"), file.case_problems, ""
+    entries, faults, source = file.data.get("test_cases"), file.case_faults, ""
     if isinstance(name, str) and name.strip():
         try:
-            entries, problems = _read_case_file(context.folder / os.path.expanduser(name), file.environment)
+            entries, faults = _read_case_file(context.folder / os.path.expanduser(name), file.environment)
         except InputError as error:
             context.errors.append(str(error))
             return []
@@ -118,7 +117,7 @@ def _read_cases(file: AgentFile) -> list[Case]:
         name = entries[index].get("name") if isinstance(entries[index], dict) else None
         return f"{source}case '{name}': " if name else source
 
-    context.errors += [label(where[0]) + describe(("test_cases", *where), cause) for where, cause in problems]
+    context.errors += [label(where[0]) + describe(("test_cases", *where), cause) for where, cause in faults]
     cases = [
         context.validate(Case, entry, ("test_cases", index), label(index))
         for index, entry in enumerate(entries)
@@ -126,15 +125,14 @@ def _read_cases(file: AgentFile) -> list[Case]:
     return [case for case in cases if case]
 
 
-def _read_case_file(path: Path, environment: Mapping[str, str]) -> tuple[list[Any], list[Problem]]:
+def _read_case_file(path: Path, environment: Mapping[str, str]) -> tuple[list[Any], list[Fault]]:
     if not path.exists():
         raise InputError(f"test_cases_file not found at {path}")
-    source = read_config_data(path, environment, limits.CASE_FILE_BYTES)
-    entries, problems = source.data, source.problems
+    entries, faults = read_config_data(path, environment, limits.CASE_FILE_BYTES)
     if isinstance(entries, dict) and "test_cases" in entries:
         if others := [key for key in entries if key != "test_cases"]:
             raise InputError(f"{path}: unknown key '{others[0]}'. This file holds only 'test_cases'")
-        entries, problems = entries["test_cases"], [(where[1:], cause) for where, cause in problems]
+        entries, faults = entries["test_cases"], [(where[1:], cause) for where, cause in faults]
     if not isinstance(entries, list):
         raise InputError(f"{path} must hold a list of test cases, bare or under 'test_cases'")
-    return entries, problems
+    return entries, faults

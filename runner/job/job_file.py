@@ -8,7 +8,7 @@ from typing import Any
 from runner.bundle.datasets import Checkouts, dataset, repo_folder
 from runner.bundle.task import Task
 from runner.common.errors import InputError
-from runner.common.files import read_json
+from runner.common.files import parse_json, read_text
 from runner.common.strict import MOST_WARNINGS
 from runner.job.selection import find_wanted
 from runner.job.settings import job_settings
@@ -80,9 +80,10 @@ def read_job_files(paths: Sequence[Path]) -> tuple[dict[str, Any], list[str]]:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    from runner.common.yaml_files import read_yaml
+    from runner.common.yaml_files import parse_yaml
 
-    document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path, text_keys=TEXT_KEYS)
+    text, is_json = read_text(path), path.suffix.lower() == ".json"
+    document = parse_json(text, path) if is_json else parse_yaml(text, path, text_keys=TEXT_KEYS)
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a job file. It needs keys such as `tasks:` and `agents:`.")
     return document

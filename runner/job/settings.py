@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from runner.agents.spec import AgentSpec
 from runner.common import limits
 from runner.common.errors import InputError
+from runner.common.strict import KeyPath, describe, faults_in
 from runner.common.text import count
 from runner.environment.settings import Positive, TrialSettings
 from runner.job.credentials import refuse_credential_in_url, refuse_credentials
@@ -60,7 +61,7 @@ def job_settings(values: Mapping[str, Any], source: Path | str | None = None) ->
     try:
         settings = JobSettings.model_validate(values)
     except ValidationError as error:
-        faults = dict.fromkeys(_worded(fault["loc"], fault["msg"], source) for fault in error.errors())
+        faults = dict.fromkeys(_worded(*fault, source) for fault in faults_in(error, values))
         raise InputError("\n".join(faults)) from None
     for agent in settings.agents:
         refuse_credentials(agent)
@@ -68,12 +69,12 @@ def job_settings(values: Mapping[str, Any], source: Path | str | None = None) ->
     return settings
 
 
-def _worded(place: Sequence[int | str], cause: str, source: Path | str | None) -> str:
+def _worded(place: KeyPath, cause: str, source: Path | str | None) -> str:
     """The fault, under the name that the user knows the setting by: in a file, else as a flag."""
     key = next((part for part in reversed(place) if isinstance(part, str)), "")
     if key == "price":
         cause = "Give two or three numbers, dollars for a million tokens in, out and cached, such as 3,15"
-    return f"{source}: {HARBOR_NAMES.get(key, key)}: {cause}." if source else f"{_flag(key)}: {cause}."
+    return describe((f"{source}: {HARBOR_NAMES.get(key, key)}" if source else _flag(key),), cause)
 
 
 def _flag(key: str) -> str:

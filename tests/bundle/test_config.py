@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from runner.bundle.config import LONGEST_TIMEOUT, TaskConfig
 from runner.bundle.load import load_task
-from runner.bundle.read_config import parse_config, read_config
+from runner.bundle.read_config import model_in, parse_config
+from runner.bundle.toml_lines import toml_line
 from runner.common.errors import InputError
-from runner.common.strict import model_in, toml_line
+from runner.common.files import read_text
 from tests.support.bundles import write_task
 
 
@@ -112,7 +113,7 @@ def test_an_unknown_key_is_fatal_only_if_it_is_about_isolation(text, fatal, advi
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     text = '[task]\nname = "a/b"\ndescription = """é\nb"""\n'
     (tmp_path / "task.toml").write_text(text, encoding=encoding, newline="\r\n")
-    assert read_config(tmp_path / "task.toml") == parse(text)
+    assert parse(read_text(tmp_path / "task.toml")) == parse(text)
 
 
 def test_lines_are_found_past_long_strings_and_in_repeated_tables():

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.bundle.load import load_task
-from runner.bundle.record import Record, check_record, record_faults
+from runner.bundle.read_record import check_record, record_faults
+from runner.bundle.record import Record
 from runner.common.errors import InputError
 from tests.bundle.test_config import tables
 from tests.support.bundles import write_task
@@ -21,6 +22,10 @@ def test_defaults(tmp_path):
     assert (record.seeds, record.inputs, record.traps[0].min_loss) == ((0, 1, 2, 3, 4), (), 0.1)
     assert (metric.step, metric.gate.threshold, metric.gate.cap) == ("main", 1, 0)
     assert load(tmp_path, "# nothing yet\n") == Record()
+
+
+def test_seeds_with_leading_zeros_are_decimal(tmp_path):
+    assert load(tmp_path, "seeds: [007, 008, 010]").seeds == (7, 8, 10)
 
 
 @pytest.mark.parametrize(
@@ -43,6 +48,7 @@ def test_defaults(tmp_path):
         ("metrics: [{name: a, weight: 0.9}]", "sum to 0.9"),
         ("metrics: [{name: a, weight: 0.5}, {name: a, weight: 0.5}]", "'a' appears 2 times"),
         ("metrics: [{name: a, weight: 1, gate: }]", "gate: {cap: 0}"),
+        ("metrics: [{name: a, weight: 1, gate: true}]", "gate: {cap: 0}"),
         ("metrics: [{name: reward, weight: 1}]", "another name"),
     ],
 )

@@ -27,11 +27,11 @@ def argument(matcher):
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ({"name": " "}, "name: must not be blank"),
-        ({"model": None}, "model: is required"),
-        ({"modle": 1}, "modle: unknown key. Did you mean 'model'?"),
+        ({"name": " "}, "name: this must not be blank"),
+        ({"model": None}, "model: this key is required. Add it."),
+        ({"modle": 1}, "modle: this key is unknown. Did you mean model?"),
         ({"observability": {}}, "'observability' is not supported"),
-        ({"model": {**ANTHROPIC, "temperature": 3}}, "model.temperature: must be less than or equal to 2"),
+        ({"model": {**ANTHROPIC, "temperature": 3}}, "temperature: it is 3, but it should be less than"),
         ({"model": {"provider": "openai", "name": "m"}}, "OPENAI_API_KEY is not set"),
         (
             {"model": {**ANTHROPIC, "api_key": "", "auth_provider": "custom"}},
@@ -57,11 +57,14 @@ def argument(matcher):
             "test_cases[0] has both 'turns' and 'input'",
         ),
         ({"test_cases": [{"input": "a", "document": {"table": 3}}]}, "document.table"),
-        ({"test_cases": ["hello"]}, "test_cases[0]: must be a mapping"),
+        ({"test_cases": ["hello"]}, "test_cases[0]: it is text. Make it a table"),
         (turn(hint=1), "goes under 'turn_config'"),
         (turn(turn_program="1", turn_config={"turn_program": "2"}), "turns[1] has both 'turn_program'"),
         (turn(files=[{"path": "a.pdf", "type": "pdf"}]), "'pdf' is not supported"),
-        (turn(expected_tools=[{"name": "t", "count": True}]), "expected_tools[0].count: must be a number"),
+        (
+            turn(expected_tools=[{"name": "t", "count": True}]),
+            "expected_tools[0].count: this must be a number",
+        ),
         (turn(evaluations=[{**NUMERIC, "absolute_tolerance": -1}]), "absolute_tolerance"),
         (turn(evaluations=[{**NUMERIC, "case_insensitive": True}]), "does not apply"),
         (
@@ -72,10 +75,10 @@ def argument(matcher):
             argument({"regex": "("}),
             "case 'c': test_cases[0].turns[1].expected_tools[1].args.a.regex: invalid regex",
         ),
-        (argument({"fuzzy": 5}), "args.a.fuzzy: must be a string"),
+        (argument({"fuzzy": 5}), "args.a.fuzzy: this must be a string"),
         (argument({"fuzzy": "a", "regex": "b"}), "only key"),
         ({"claude": {"subagents": None}}, "claude.subagents is no longer supported; remove this block."),
-        ({"claude": {"permission_mode": "acceptAll"}}, "i_understand_this_is_unsafe: must be true"),
+        ({"claude": {"permission_mode": "acceptAll"}}, "i_understand_this_is_unsafe: this must be true"),
         (
             {"model": ANTHROPIC, "claude": {"backend": "api", "web_search": True}},
             "cannot provide claude.web_search",
@@ -96,7 +99,7 @@ def test_each_fault_is_named(project, keys, said):
 @pytest.mark.parametrize("nothing", ["", "# later"])
 def test_a_ground_truth_that_was_never_filled_in_is_refused(project, nothing):
     raw = f"test_cases:\n- input: a\n  ground_truth: {nothing}\n"
-    assert "ground_truth: must not be blank" in project.refusal(raw, test_cases=None)
+    assert "ground_truth: this must not be blank" in project.refusal(raw, test_cases=None)
 
 
 @pytest.mark.parametrize(
@@ -270,6 +273,20 @@ def test_an_unquoted_exponent_in_args_is_a_number(project):
 def test_a_key_with_no_space_before_it_is_not_printed(project):
     said = project.refusal("model: {provider: openai, name: m, api_key:sk-hidden}", model=None)
     assert "model.api_key: needs a space after the colon" in said and "sk-hidden" not in said
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "sk-hidden",
+        [{"api_key": "sk-hidden"}],
+        {**ANTHROPIC, "endpoint": ["http://me:sk-hidden@localhost"]},
+        {**ANTHROPIC, "auth_provider": "sk-hidden"},
+    ],
+)
+def test_a_wrong_value_is_not_quoted(project, model):
+    said = project.refusal(model=model)
+    assert ": it " in said and "sk-hidden" not in said
 
 
 def test_a_grader_that_cannot_take_the_context_is_refused_at_load(project):

@@ -119,3 +119,21 @@ def test_a_job_file_is_read_as_it_was_meant(tmp_path, monkeypatch, name):
     assert (settings.job_name, settings.jobs_dir) == (name, tmp_path / "jobs")
     assert settings.agents[0].options == {"temperature": 0.01, "user": "2026-12-28", "stop": "1e3"}
     assert list(select_tasks(settings)) == ["local/quiz/cube"]
+
+
+def test_a_number_with_leading_zeros_is_decimal(tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "n_attempts: 010\nagents: [{model_name: openai/m, kwargs: {a: 08, b: -010, c: '010', d: 0x10}}]"
+    )
+    settings = job_settings(read_job_files([tmp_path / "job.yaml"])[0])
+    assert settings.attempts == 10
+    assert settings.agents[0].options == {"a": 8, "b": -10, "c": "010", "d": 16}
+
+
+def test_a_wrong_setting_is_worded_as_in_other_files_and_no_text_is_quoted():
+    with pytest.raises(InputError) as refusal:
+        job_settings({"agents": [{"options": "api_key=hunter22"}], "attempts": 0})
+    assert str(refusal.value).splitlines() == [
+        "--ak: it is text. Make it a table of keys and values.",
+        "--n-attempts: it is 0, but it should be greater than or equal to 1.",
+    ]

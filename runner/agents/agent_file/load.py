@@ -17,12 +17,13 @@ from runner.agents.agent_file.schema import (
     TopLevel,
 )
 from runner.agents.agent_file.source import read_config_data
-from runner.agents.agent_file.validation import ConfigError, LoadContext, describe
+from runner.agents.agent_file.validation import ConfigError, LoadContext
 from runner.agents.loop import DELEGATE, LoopAgent, Tool
 from runner.agents.tools.functions import FunctionTool
 from runner.agents.tools.user_code import UserCode
 from runner.common.errors import InputError
 from runner.common.masking import secrets_in
+from runner.common.strict import describe
 from runner.models.providers import find_connection
 from runner.models.providers.base import Connection, secrets_in_url
 from runner.models.providers.vendors import VENDORS
@@ -151,16 +152,14 @@ class AgentFile:
             # Tools and graders look for their own settings there, often while they are imported.
             os.environ.update(self.environment)
         try:
-            source = read_config_data(path, self.environment)
+            data, faults = read_config_data(path, self.environment)
         except InputError as error:
             raise ConfigError(str(error)) from None
-        if not isinstance(source.data, dict):
+        if not isinstance(data, dict):
             raise ConfigError(f"{path} must be a mapping with at least name, model and instructions.")
-        self.data: dict[str, Any] = source.data
-        self.case_problems = [
-            (where[1:], cause) for where, cause in source.problems if where[0] == "test_cases"
-        ]
-        context.errors += [describe(*problem) for problem in source.problems if problem[0][0] != "test_cases"]
+        self.data: dict[str, Any] = data
+        self.case_faults = [(where[1:], cause) for where, cause in faults if where[0] == "test_cases"]
+        context.errors += [describe(*fault) for fault in faults if fault[0][0] != "test_cases"]
         self.top = context.validate(TopLevel, self.data)
         self.model = self.section(ModelConfig, "model")
         if isinstance(self.data.get("instructions"), str):

@@ -1,14 +1,14 @@
 """The parts of `agent.yaml` that describe the agent."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from runner.agents.agent_file.validation import LoadContext, Section
+from runner.agents.agent_file.validation import LoadContext
 from runner.agents.tools.functions import FunctionTool, find_tool
-from runner.common.strict import Integer, NonBlank, Number, Problem
+from runner.common.strict import Fault, Fraction, Integer, NonBlank, Number, Positive, Section
 from runner.models.providers.vendors import VENDORS
 
 MODEL_ALIASES = ("sonnet", "opus", "haiku")
@@ -19,14 +19,14 @@ class ModelConfig(Section):
     provider: str
     name: NonBlank
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[Number, Field(ge=0, le=1)] | None = None
+    top_p: Fraction | None = None
     max_tokens: Annotated[Integer, Field(gt=0)] | None = None
     endpoint: str | None = Field(None, repr=False)
     api_key: str | None = Field(None, repr=False)
     auth_provider: Literal["api_key", "custom", "oauth_token", "bedrock", "vertex", "foundry"] | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if isinstance(provider := data.get("provider"), str) and provider not in VENDORS:
             yield ("provider",), f"'{provider}' is not supported. Use one of {', '.join(VENDORS)}"
 
@@ -43,7 +43,7 @@ class Instructions(Section):
     text: str = ""
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if ("inline" in data) == ("file" in data):
             yield (), "give exactly one of 'inline' and 'file'"
         elif isinstance(data.get("inline"), str):
@@ -75,7 +75,7 @@ class ToolEntry(Section):
     loaded: FunctionTool | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         given = [data.get(key) for key in ("function", "file", "description")]
         if isinstance(data.get("name"), str) and all(isinstance(value, str | None) for value in given):
             try:
@@ -93,7 +93,7 @@ class Subagent(Section):
     model: Literal["sonnet", "opus", "haiku", "inherit"] | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if not str(data.get("description", "")).strip():
             yield ("description",), "subagent requires description"
         if "prompt" in data and "prompt_file" in data:
@@ -127,11 +127,17 @@ class ClaudeConfig(Section):
     allowed_tools: list[NonBlank] = Field(default_factory=list)
     disallowed_tools: list[NonBlank] = Field(default_factory=list)
     fallback_model: NonBlank | None = None
-    max_budget_usd: Annotated[Number, Field(gt=0)] | None = None
+    max_budget_usd: Positive | None = None
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     extended_thinking: Thinking | None = None
     permission_mode: Literal["manual", "acceptEdits", "acceptAll"] = "manual"
-    i_understand_this_is_unsafe: bool = Field(False, validate_default=True)
+    i_understand_this_is_unsafe: bool = False
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterable[Fault]:
+        # So that `_consent` runs, and its fault has this key, even where the file lacks it.
+        data.setdefault("i_understand_this_is_unsafe", False)
+        return ()
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
@@ -179,6 +185,6 @@ class TopLevel(Section):
     test_cases_file: NonBlank | None = None
 
     @classmethod
-    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Problem]:
+    def prepare(cls, data: dict[str, Any], context: LoadContext) -> Iterator[Fault]:
         if "test_cases" in data and "test_cases_file" in data:
             yield (), "Cannot specify both 'test_cases' and 'test_cases_file'"

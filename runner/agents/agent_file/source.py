@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,10 @@ import yaml
 from runner.agents.agent_file.environment import NAME
 from runner.common import limits
 from runner.common.files import parse_json, read_text
-from runner.common.strict import KeyPath, Problem
-from runner.common.yaml_files import Loader, parse_yaml
+from runner.common.strict import Fault, KeyPath
+from runner.common.yaml_files import ZERO_PADDED, Loader, parse_yaml
 
 _VARIABLE = re.compile(rf"\$\$\{{|\$\{{({NAME})\}}")
-# YAML 1.1 reads 010 as 8.
-_OTHER_BASE = re.compile(r"[-+]?0[0-9_]+")
 _TEXT_KEYS = {
     "ground_truth",
     "input",
@@ -33,23 +30,17 @@ _FREE_FORM_KEYS = {"args", "turn_config", "document"}
 _MERGER = yaml.constructor.SafeConstructor()
 
 
-@dataclass
-class ConfigData:
-    data: Any = None
-    problems: list[Problem] = field(default_factory=list)
-
-
 def read_config_data(
     path: Path, environment: Mapping[str, str], limit: limits.Limit = limits.FILE_BYTES
-) -> ConfigData:
-    """Read a YAML or JSON file. Unset variables and odd values are listed as problems, not raised."""
+) -> tuple[Any, list[Fault]]:
+    """Read a YAML or JSON file. Unset variables and odd values are listed as faults, not raised."""
     text = read_text(path, limit)
-    source = ConfigData()
+    faults: list[Fault] = []
 
     def expand(value: str, where: KeyPath) -> str:
         def replace(match: re.Match[str]) -> str:
             if match[1] and match[1] not in environment:
-                source.problems.append((where, f"Environment variable '{match[1]}' not found"))
+                faults.append((where, f"Environment variable '{match[1]}' not found"))
             return environment.get(match[1], match[0]) if match[1] else "${"
 
         return _VARIABLE.sub(replace, value) if "${" in value and "document" not in where else value
@@ -61,17 +52,17 @@ def read_config_data(
         if isinstance(typed, list):
             return [merge(value, written[index], (*where, index)) for index, value in enumerate(typed)]
         if isinstance(typed, dict | set | bytes | tuple):
-            source.problems.append((where, "must be plain data with distinct keys. Put quotes round text"))
+            faults.append((where, "must be plain data with distinct keys. Put quotes round text"))
             return None
         if isinstance(typed, str):
             return expand(typed, where)
         return written if _meant_as_text(typed, written, where) else typed
 
     if path.suffix.lower() == ".json":
-        source.data = merge(parse_json(text, path), json.loads(text, parse_float=str, parse_int=str), ())
+        data = merge(parse_json(text, path), json.loads(text, parse_float=str, parse_int=str), ())
     else:
-        source.data = merge(parse_yaml(text, path, limit), _as_written(yaml.compose(text, Loader)), ())
-    return source
+        data = merge(parse_yaml(text, path, limit), _as_written(yaml.compose(text, Loader)), ())
+    return data, faults
 
 
 def _as_written(node: yaml.Node | None) -> Any:
@@ -91,6 +82,7 @@ def _meant_as_text(typed: object, written: object, where: KeyPath) -> bool:
     if not isinstance(written, str):
         return False
     a_pattern = "args" in where and where[-1] in ("fuzzy", "regex") and isinstance(typed, float)
-    if a_pattern or _OTHER_BASE.fullmatch(written):
+    # The zeros of a postcode or an account number count.
+    if a_pattern or ZERO_PADDED.fullmatch(written):
         return True
     return bool(where) and where[-1] in _TEXT_KEYS and _FREE_FORM_KEYS.isdisjoint(where)

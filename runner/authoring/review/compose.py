@@ -10,7 +10,7 @@ from runner.authoring.review.images import is_untagged
 from runner.authoring.review.subject import Subject
 from runner.bundle.notices import split_place
 from runner.common.errors import InputError
-from runner.common.strict import yaml_line
+from runner.common.yaml_files import yaml_line
 from runner.sandbox.compose.documents import Document, read_documents
 from runner.sandbox.compose.privileges import service_privileges
 

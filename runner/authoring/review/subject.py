@@ -11,11 +11,13 @@ from runner.authoring.review.findings import Finding
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.dockerfile import Dockerfile, read_dockerfile
 from runner.bundle.task import Environment, Task
+from runner.bundle.toml_lines import toml_line
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import decode
 from runner.common.shell_syntax import ShellCommand, commands
-from runner.common.strict import toml_line, yaml_line
+from runner.common.strict import KeyPath
+from runner.common.yaml_files import yaml_line
 
 _CODE = (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".go", ".rs", ".bat")
 
@@ -138,10 +140,10 @@ class Subject:
     def finding(self, id: str, file: Path, line: int | None, message: str, fix: str) -> Finding:
         return Finding(id, self.name_of(file), line or 1, message, fix)
 
-    def in_config(self, id: str, key: tuple[str | int, ...], message: str, fix: str) -> Finding:
+    def in_config(self, id: str, key: KeyPath, message: str, fix: str) -> Finding:
         file = self.task.path / "task.toml"
         return self.finding(id, file, toml_line(self.text(file), key), message, fix)
 
-    def in_record(self, id: str, key: tuple[str | int, ...], message: str, fix: str) -> Finding:
+    def in_record(self, id: str, key: KeyPath, message: str, fix: str) -> Finding:
         file = self.task.path / "record.yaml"
         return self.finding(id, file, yaml_line(self.text(file), key), message, fix)
