@@ -60,14 +60,14 @@ class _Usage(Stored):
     cost_usd: float | None = None
 
 
-class _Verdict(Stored):
+class _VerifierResult(Stored):
     rewards: dict[str, float] | None = None
 
 
 class _Step(Stored):
     step_name: str = "main"
     agent_result: _Usage | None = None
-    verifier_result: _Verdict | None = None
+    verifier_result: _VerifierResult | None = None
     exception_info: _Exception | None = None
     agent_execution: _Timing | None = None
     verifier: _Timing | None = None
@@ -127,7 +127,7 @@ def harbor_trial(document: dict[str, Any]) -> TrialResult:
         agent_version=info.version or "",
         model=model,
         status="graded" if not fault else "cancelled" if fault.kind == "CancelledError" else "error",
-        score=None if fault else _single(trial.rewards),
+        score=None if fault else _main_reward(trial.rewards),
         metrics={} if fault else trial.rewards,
         error=fault,
         steps=[_step(step, fault, trial.verifier_environment_mode) for step in steps],
@@ -158,7 +158,7 @@ def _label(name: str, model: str | None, options: object) -> str:
     return f"{label} #{hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()[:6]}"
 
 
-def _single(rewards: dict[str, float]) -> float | None:
+def _main_reward(rewards: dict[str, float]) -> float | None:
     return next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
 
 
@@ -207,7 +207,7 @@ def _step(step: _Step, fault: Fault | None, mode: str | None) -> StepResult:
     return StepResult(
         name=step.step_name,
         status="graded" if graded else "error",
-        reward=_single(step.rewards) if graded else None,
+        reward=_main_reward(step.rewards) if graded else None,
         rewards=step.rewards if graded else {},
         verifier_mode=mode,
         stop=stop,
@@ -222,10 +222,8 @@ def _spans(trial: _Trial, steps: list[_Step]) -> list[Span]:
         ("setup", None, trial.agent_setup),
     ]
     for step in steps:
-        timed += [
-            ("agent", step.step_name, step.agent_execution),
-            ("verifier", step.step_name, step.verifier),
-        ]
+        timed.append(("agent", step.step_name, step.agent_execution))
+        timed.append(("verifier", step.step_name, step.verifier))
     return [
         Span(
             phase=phase,

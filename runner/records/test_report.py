@@ -1,9 +1,9 @@
-"""The JSON report. Fields may be added within a format; readers ignore those that they do not know."""
+"""The JSON report of `runner test`. Fields may be added within a format, and readers ignore unknown ones."""
 
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from runner.common import limits
 from runner.common.errors import InputError
@@ -30,7 +30,7 @@ class ToolInvocation(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    args: dict[str, Any] = Field(default_factory=dict)
+    args: dict[str, Any] = {}
     result: Any = None
     # The size of the result as JSON.
     bytes: int = 0
@@ -67,15 +67,15 @@ class _Checked(BaseModel):
     passed: bool
     ground_truth: str | None = None
     expected_tools: list[str | dict[str, Any]] | None = None
-    tool_calls: list[str] = Field(default_factory=list)
-    tool_invocations: list[ToolInvocation] = Field(default_factory=list)
+    tool_calls: list[str] = []
+    tool_invocations: list[ToolInvocation] = []
     tools_matched: bool | None = None
     arg_match_details: list[ArgMatch] | None = None
-    metric_results: list[MetricScore] = Field(default_factory=list)
+    metric_results: list[MetricScore] = []
     grader_details: dict[str, Any] | None = None
     execution_time_ms: int = 0
     token_usage: TokenUsage | None = None
-    errors: list[str] = Field(default_factory=list)
+    errors: list[str] = []
 
 
 class TurnResult(_Checked):
@@ -108,7 +108,7 @@ class CaseResult(_Checked):
     test_name: str | None = None
     test_input: str
     agent_response: str | None = None
-    processed_files: list[str] = Field(default_factory=list)
+    processed_files: list[str] = []
     timestamp: str
     # None, and left out of the file, for a single-turn case.
     turns: list[TurnResult] | None = None
@@ -166,13 +166,9 @@ class SuiteReport(BaseModel):
         return document
 
 
-def is_report(document: object) -> bool:
-    return isinstance(document, dict) and {"agent_name", "results", "summary"} <= document.keys()
-
-
 def load_report(path: Path) -> SuiteReport:
     document = read_json(path, limits.ARTIFACT_BYTES)
-    if not is_report(document):
+    if not (isinstance(document, dict) and {"agent_name", "results", "summary"} <= document.keys()):
         raise InputError(f"{path} is not a report of `runner test`.")
     refuse_newer(document, FORMAT, path)
     try:

@@ -12,10 +12,9 @@ from runner.common.text import count, listed
 from runner.records.job import Job
 from runner.records.metadata import Metadata, stored_metadata
 from runner.records.trial import TrialResult
-from runner.report import statistics
 from runner.report.merge import Merged
-from runner.report.model import Counts, count_trials, measure
-from runner.report.statistics import Estimate
+from runner.report.model import Counts, count_trials, score_sample
+from runner.report.statistics import Estimate, estimate
 
 
 @dataclass(frozen=True)
@@ -32,20 +31,20 @@ def by_category(jobs: Sequence[Job], merged: Merged, key: str, warnings: list[st
     known: dict[str, Metadata] = {}
     for job in jobs:
         known |= {merged.task_names[version]: found for version, found in _metadata(job).items()}
+    lost = []
     if unknown := sorted(set(merged.task_names.values()) - known.keys()):
-        warnings.append(
+        lost.append(
             f"The metadata of {count(len(unknown), 'task')} ({listed(unknown)}) is not stored with the job, "
             "and the task is no longer where it was."
         )
+    warnings += lost
     keys = sorted({name for found in known.values() for name in found})
     # A table's columns are stored in lower case.
     if key not in keys and column_name(key) in keys:
         key = column_name(key)
     if key not in keys:
         hint = f"Choose from: {listed(keys, 30)}." if keys else "Add it to [metadata] in each task.toml."
-        raise InputError(
-            " ".join([f"No task here has metadata.{key}.", *warnings[-1:][: len(unknown)], hint])
-        )
+        raise InputError(" ".join([f"No task here has metadata.{key}.", *lost, hint]))
 
     def categories(task: str) -> Sequence[str | None]:
         value = known.get(task, {}).get(key) or []
@@ -60,19 +59,13 @@ def by_category(jobs: Sequence[Job], merged: Merged, key: str, warnings: list[st
         for category in categories(slot.task):
             missing[category, slot.agent] += 1
     cells = sorted({*trials, *missing}, key=lambda one: (*_order(one[0]), merged.agents.index(one[1])))
-    measures = measure({cell: trials[cell] for cell in cells})
-
-    def estimate(cell: tuple[str | None, str], kind: str) -> Estimate | None:
-        sample = measures[cell].get((kind, ""))
-        return statistics.estimate(sample) if sample else None
-
     return [
         CategorySummary(
             **count_trials(trials[cell], missing[cell]),
             category=cell[0],
             agent=cell[1],
-            score=estimate(cell, "score"),
-            score_with_errors_as_zero=estimate(cell, "errors as zero"),
+            score=estimate(score_sample(trials[cell])),
+            score_with_errors_as_zero=estimate(score_sample(trials[cell], errors_as_zero=True)),
         )
         for cell in cells
     ]

@@ -12,9 +12,9 @@ from runner.records.job import Job
 from runner.records.trial import TrialResult
 from runner.report import statistics
 from runner.report.merge import Merged, merge
-from runner.report.model import AgentSummary, Measures, measure, summarise_agent
+from runner.report.model import AgentSummary, metric_zeros, score_sample, summarise_agent
 from runner.report.setups import SetupDifference, edited_tasks, setup_differences
-from runner.report.statistics import Difference, Sample, Verdict
+from runner.report.statistics import Difference, Verdict, paired_difference
 
 FORMAT = 1
 
@@ -89,13 +89,19 @@ class Comparison:
         return {"format": FORMAT, **document, "tasks": tasks}
 
 
-@dataclass(frozen=True)
 class _Side:
-    job: Job
-    summary: AgentSummary
-    measures: Measures
-    # Every planned task, with the trials that it has.
-    trials: dict[str, list[TrialResult]]
+    """One agent's part of one job."""
+
+    def __init__(self, job: Job, merged: Merged, agent: str) -> None:
+        own = merged.only(lambda _, whose: whose == agent)
+        self.job = job
+        self.summary = summarise_agent(agent, own.trials, len(own.missing), metric_zeros(own.trials))
+        self.scores = score_sample(own.trials)
+        self.scores_with_errors_as_zero = score_sample(own.trials, errors_as_zero=True)
+        # Every planned task, with the trials that it has.
+        self.trials: dict[str, list[TrialResult]] = {slot.task: [] for slot in own.missing}
+        for trial in own.trials:
+            self.trials.setdefault(trial.task, []).append(trial)
 
 
 def compare(
@@ -111,9 +117,9 @@ def compare(
             warnings.append(f"Left out, as agents of one job only: {listed(alone)}.")
     pairs = []
     for one, other in names:
-        sides = _side(base, before, one), _side(new, after, other)
+        sides = _Side(base, before, one), _Side(new, after, other)
         pairs.append(_compare_agents(*sides))
-        warnings += [f"{other}: {line}" if names[1:] else line for line in _cautions(pairs[-1], *sides)]
+        warnings += [f"{other}: {line}" if names[1:] else line for line in _warnings(pairs[-1], *sides)]
     verdicts = {pair.verdict for pair in pairs}
     verdict: Verdict = "worse" if "worse" in verdicts else "unclear" if "unclear" in verdicts else "better"
     return Comparison(str(base.dir), str(new.dir), verdict, pairs, list(dict.fromkeys(warnings)))
@@ -136,40 +142,28 @@ def _paired_agents(base: Merged, new: Merged, one: str | None, other: str | None
     )
 
 
-def _side(job: Job, merged: Merged, agent: str) -> _Side:
-    own = [trial for trial in merged.trials if trial.agent == agent]
-    missing = [slot for slot in merged.missing if slot.agent == agent]
-    trials: dict[str, list[TrialResult]] = {slot.task: [] for slot in missing}
-    for trial in own:
-        trials.setdefault(trial.task, []).append(trial)
-    measures = measure({agent: own})[agent]
-    return _Side(job, summarise_agent(agent, own, len(missing), measures), measures, trials)
-
-
 def _compare_agents(base: _Side, new: _Side) -> AgentComparison:
-    before, after = base.measures.get(("score", "")), new.measures.get(("score", ""))
-    old_means, new_means = before.by_task if before else {}, after.by_task if after else {}
     edited = edited_tasks(base.job, new.job)
     common = sorted(base.trials.keys() & new.trials.keys())
     tasks, unscored = [], []
     for task in common:
-        was, now = old_means.get(task), new_means.get(task)
+        was, now = base.scores.by_task.get(task), new.scores.by_task.get(task)
         if was is None or now is None:
             lacking = (new if now is None else base).trials[task]
             unscored.append(UnscoredTask(task, was, now, str(lacking[0].dir) if lacking else None))
         else:
-            telling = _telling_trials(base.trials[task], new.trials[task], fell=now < was)
-            tasks.append(TaskChange(task, was, now, round(now - was, 12), task in edited, *telling))
-    gap = _gap(base, new, "score")
-    verdict = statistics.verdict(gap)
+            folders = _furthest_apart(base.trials[task], new.trials[task], fell=now < was)
+            tasks.append(TaskChange(task, was, now, round(now - was, 12), task in edited, *folders))
+    gap = paired_difference(new.scores, base.scores)
+    zeroed = paired_difference(new.scores_with_errors_as_zero, base.scores_with_errors_as_zero)
     agents = base.summary.agent, new.summary.agent
     return AgentComparison(
         base=base.summary,
         new=new.summary,
         gap=gap,
-        gap_with_errors_as_zero=_gap(base, new, "errors as zero"),
-        verdict=verdict,
-        more_needed=statistics.more_needed(after, before) if before and after else None,
+        gap_with_errors_as_zero=zeroed,
+        verdict=statistics.verdict(gap),
+        more_needed=statistics.more_needed(new.scores, base.scores),
         setup=setup_differences(base.job, new.job, agents, set(common)),
         tasks=sorted(tasks, key=lambda one: _by_change(one.difference, one.task)),
         unscored=unscored,
@@ -178,17 +172,12 @@ def _compare_agents(base: _Side, new: _Side) -> AgentComparison:
     )
 
 
-def _gap(base: _Side, new: _Side, kind: str) -> Difference | None:
-    before, after = base.measures.get((kind, "")), new.measures.get((kind, ""))
-    return statistics.paired_difference(after, before) if before and after else None
-
-
 def _by_change(difference: float, task: str) -> tuple[float, bool, str]:
     """Largest first, and a fall before an equal rise."""
     return -round(abs(difference), 9), difference > TOLERANCE, task
 
 
-def _telling_trials(base: list[TrialResult], new: list[TrialResult], *, fell: bool) -> tuple[str, str]:
+def _furthest_apart(base: list[TrialResult], new: list[TrialResult], *, fell: bool) -> tuple[str, str]:
     """The two trials that lie furthest apart in the way that the task moved, on one seed if they can be."""
 
     def moved(trial: TrialResult) -> float:
@@ -205,7 +194,7 @@ def _telling_trials(base: list[TrialResult], new: list[TrialResult], *, fell: bo
     return str(old.dir), str(now.dir)
 
 
-def _cautions(pair: AgentComparison, base: _Side, new: _Side) -> Iterator[str]:
+def _warnings(pair: AgentComparison, base: _Side, new: _Side) -> Iterator[str]:
     if pair.gap is None:
         yield "No task has a score in both jobs, so nothing was compared."
     if (zeroed := statistics.verdict(pair.gap_with_errors_as_zero)) not in (pair.verdict, "unclear"):
@@ -214,10 +203,8 @@ def _cautions(pair: AgentComparison, base: _Side, new: _Side) -> Iterator[str]:
         if side.unfinished:
             yield f"The {name} job has {count(side.unfinished, 'unfinished trial')}."
     if edited := {one.task for one in pair.tasks if one.edited}:
-        before = base.measures["score", ""]
-        means = {task: mean for task, mean in before.by_task.items() if task not in edited}
-        seeds = {key: mean for key, mean in before.by_seed.items() if key[0] not in edited}
-        rest = statistics.paired_difference(new.measures["score", ""], Sample(means, seeds, before.trials))
+        others = (trial for task, own in base.trials.items() if task not in edited for trial in own)
+        rest = paired_difference(new.scores, score_sample(others))
         without = f" On the others the gap is {rest.mean:+z.3f}: {statistics.verdict(rest)}." if rest else ""
         yield (
             f"The gap includes {count(len(edited), 'task')} that changed between the jobs "

@@ -52,23 +52,24 @@ def comparison_tables(pair: AgentComparison, most: int | None, place: Callable[[
 
 
 def totals_table(pair: AgentComparison) -> Table:
-    def counted(name: str, pick: Callable[[AgentSummary], int]) -> list[str]:
-        before, after = pick(pair.base), pick(pair.new)
-        return [name, whole(before), whole(after), f"{after - before:+,}" if after != before else "0"]
-
-    rows = []
+    base, new, rows = pair.base, pair.new, []
     if pair.tasks:
         before, after = fmean(one.base for one in pair.tasks), fmean(one.new for one in pair.tasks)
         rows.append(["Mean on the paired tasks", figure(before), figure(after), figure(after - before, "+")])
-    rows += [counted("Graded", lambda side: side.graded), counted("Errors", lambda side: side.errors)]
-    for kind in pair.base.error_kinds | pair.new.error_kinds:
-        rows.append(counted(f"Error: {kind}", lambda side: side.error_kinds.get(kind, 0)))  # noqa: B023
-    if pair.base.unfinished or pair.new.unfinished:
-        rows.append(counted("Unfinished", lambda side: side.unfinished))
-    rows.append(counted("Flagged", lambda side: side.flagged))
-    for kind in pair.base.flags | pair.new.flags:
-        rows.append(counted(f"Flag: {kind}", lambda side: side.flags.get(kind, 0)))  # noqa: B023
-    return Table("Totals", ["", "Base", "New", "Change"], rows + _cost_rows(pair.base, pair.new))
+    rows += [_count_row("Graded", base.graded, new.graded), _count_row("Errors", base.errors, new.errors)]
+    rows += _kind_rows("Error", base.error_kinds, new.error_kinds)
+    if base.unfinished or new.unfinished:
+        rows.append(_count_row("Unfinished", base.unfinished, new.unfinished))
+    rows += [_count_row("Flagged", base.flagged, new.flagged), *_kind_rows("Flag", base.flags, new.flags)]
+    return Table("Totals", ["", "Base", "New", "Change"], rows + _cost_rows(base, new))
+
+
+def _count_row(name: str, before: int, after: int) -> list[str]:
+    return [name, whole(before), whole(after), f"{after - before:+,}" if after != before else "0"]
+
+
+def _kind_rows(name: str, base: dict[str, int], new: dict[str, int]) -> list[list[str]]:
+    return [_count_row(f"{name}: {kind}", base.get(kind, 0), new.get(kind, 0)) for kind in base | new]
 
 
 def _cost_rows(base: AgentSummary, new: AgentSummary) -> list[list[str]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.common import limits
 from runner.common.files import read_text
+from runner.records.frames import flag_kinds
 from runner.records.trajectory import FILE_NAME, AtifStep, Trajectory, parse_trajectory
 from runner.records.trial import TrialResult, step_folder
 
@@ -84,14 +85,8 @@ def _add_reply(chat: _Chat, step: AtifStep) -> None:
             {"id": call.tool_call_id, "type": "function", "function": function}
         )
         if results:
-            messages.append(
-                {
-                    "role": "tool",
-                    "tool_call_id": call.tool_call_id,
-                    "name": call.function_name,
-                    "content": text,
-                }
-            )
+            answers = {"tool_call_id": call.tool_call_id, "name": call.function_name}
+            messages.append({"role": "tool", **answers, "content": text})
 
 
 def _as_recorded(trajectory: Trajectory, chat: _Chat) -> Iterator[_Chat]:
@@ -140,7 +135,7 @@ def _row(trial: TrialResult, chat: _Chat, text_arguments: bool) -> Json:
         "step": chat.step,
         "agent": trial.agent,
         "score": trial.score,
-        "flags": sorted({flag.kind for flag in trial.flags}),
+        "flags": sorted(flag_kinds(trial)),
         "trial": trial.dir and trial.dir.name,
         **({"tokens": chat.tokens} if chat.tokens else {}),
     }
@@ -161,14 +156,8 @@ def _inferred_tools(functions: Sequence[Json]) -> list[Json]:
         known, given = properties.setdefault(str(function.get("name")), {}), function["arguments"]
         for name, value in given.items() if isinstance(given, dict) else ():
             known.setdefault(name, {"type": _TYPES.get(type(value), "null")})
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": name,
-                "description": "",
-                "parameters": {"type": "object", "properties": known},
-            },
-        }
+    definitions = (
+        {"name": name, "description": "", "parameters": {"type": "object", "properties": known}}
         for name, known in properties.items()
-    ]
+    )
+    return [{"type": "function", "function": definition} for definition in definitions]

@@ -1,4 +1,4 @@
-"""Running means for `--min-mean` and a run's summary, which need neither the trials nor pandas."""
+"""Running means for `--min-mean` and a run's summary, which need neither the trials nor NumPy."""
 
 import math
 from collections import defaultdict

@@ -36,11 +36,9 @@ def to_junit(merged: Merged) -> str:
         cases = list(node.iter("testcase"))
         tags = Counter(child.tag for one in cases for child in one)
         totals = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"]}
-        time = f"{sum(float(one.attrib['time']) for one in cases):.3f}"
-        node.attrib |= {key: str(n) for key, n in totals.items()} | {
-            "skipped": str(tags["skipped"]),
-            "time": time,
-        }
+        for name, number in (totals | {"skipped": tags["skipped"]}).items():
+            node.set(name, str(number))
+        node.set("time", f"{sum(float(one.attrib['time']) for one in cases):.3f}")
     return document(root)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from runner.common import markdown
-from runner.report import comparison_tables as words
 from runner.report.comparison import Comparison
+from runner.report.comparison_tables import comparison_tables, headline, pair_name, remarks
 from runner.report.model import Report
 from runner.report.tables import Table, changed_scores_table, summary_tables, totals, within_jobs
 
@@ -22,9 +22,9 @@ def comparison_markdown(found: Comparison, most: int | None) -> str:
     names = f"Base: {Path(found.base).name}. New: {Path(found.new).name}."
     parts = [markdown.inline(names), *_warnings(found.warnings)]
     for pair in found.pairs:
-        parts += [f"## {markdown.inline(words.pair_name(pair))}", f"**{words.headline(pair)}**"]
-        parts += map(markdown.inline, words.remarks(pair))
-        tables = words.comparison_tables(pair, most, within_jobs([found.base, found.new]))
+        parts += [f"## {markdown.inline(pair_name(pair))}", f"**{headline(pair)}**"]
+        parts += map(markdown.inline, remarks(pair))
+        tables = comparison_tables(pair, most, within_jobs([found.base, found.new]))
         parts += [_table(table, "###") for table in tables]
     return "\n\n".join(parts) + "\n"
 

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.common.text import count, listed
@@ -30,11 +30,11 @@ class Merged:
     missing: list[Slot]
     agents: list[str]
     # Harbor says how many trials are missing from a job, but not whose they are.
-    unassigned: int = 0
-    warnings: list[str] = field(default_factory=list)
+    unassigned: int
+    warnings: list[str]
     # What the report calls each task, by its own name and digest.
-    task_names: dict[tuple[str, str], str] = field(default_factory=dict)
-    commits: list[Commit] = field(default_factory=list)
+    task_names: dict[tuple[str, str], str]
+    commits: list[Commit]
 
     def only(self, wanted: Callable[[str, str], bool]) -> "Merged":
         """The part whose task and agent are wanted."""
@@ -64,7 +64,7 @@ def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
                 Slot(shown[task], seed, attempt, names[agent])
                 for task, seed, attempt, agent in job.plan.slots()
             ]
-    trials = _paid_once(jobs, _once_each(trials, warnings), warnings)
+    trials = _with_usage_once(jobs, _without_repeats(trials, warnings), warnings)
     finished = set(map(slot_of, trials))
     return Merged(
         jobs=[job.dir for job in jobs],
@@ -156,39 +156,41 @@ def _conditions(job: Job) -> dict[str, dict[object, str]]:
 
 def _saved_settings(plan: Plan) -> dict[str, dict[object, str]]:
     """Each agent's settings, and for each task the trials'. They tell apart jobs that share no trial."""
-    trial = _spelt(plan.settings.get("trial"))
+    trial = _by_key(plan.settings.get("trial"))
     of_tasks = {(task.name, key): value for task in plan.tasks for key, value in trial.items()}
     facts: dict[str, dict[object, str]] = {agent: dict(of_tasks.items()) for agent in plan.agents}
     saved = zip(plan.agents, plan.settings.get("agents") or [], plan.agent_fingerprints, strict=False)
     for agent, settings, fingerprint in saved:
-        own = _spelt(settings) | {"fingerprint": fingerprint}
+        own = _by_key(settings) | {"fingerprint": fingerprint}
         facts[agent].update({(None, key): value for key, value in own.items()}.items())
     return facts
 
 
-def _spelt(settings: object) -> dict[str, str]:
+def _by_key(settings: object) -> dict[str, str]:
     """Key by key, so that a setting which only the later of two runners knows is no difference."""
     items = settings.items() if isinstance(settings, dict) else ()
     return {key: json.dumps(value, sort_keys=True) for key, value in items if key not in NO_PART_OF_A_RESULT}
 
 
-def _once_each(trials: list[TrialResult], warnings: list[str]) -> list[TrialResult]:
+def _without_repeats(trials: list[TrialResult], warnings: list[str]) -> list[TrialResult]:
     """Of two runs of a trial the first to settle counts: never the better one, whatever the jobs' order."""
 
     def rank(trial: TrialResult) -> tuple[bool, float, str]:
         return not trial.settled, trial.finished_at.timestamp() if trial.finished_at else 0, str(trial.dir)
 
+    def key(trial: TrialResult) -> object:
+        # Two copies of a bundle share a digest, and so their trials share identities.
+        return trial.task, trial.agent, trial.identity or trial.dir
+
     kept: dict[object, TrialResult] = {}
     for trial in trials:
-        # Two copies of a bundle share a digest, and so their trials share identities.
-        key = (trial.task, trial.agent, trial.identity or trial.dir)
-        kept[key] = min(kept[key], trial, key=rank) if key in kept else trial
+        if (rival := kept.get(key(trial))) is None or rank(trial) < rank(rival):
+            kept[key(trial)] = trial
     if repeats := len(trials) - len(kept):
         left_out: Counter[Path] = Counter()
         counted: dict[Path, Path] = {}
         for trial in trials:
-            first = kept[trial.task, trial.agent, trial.identity or trial.dir]
-            if first is not trial and trial.dir and first.dir:
+            if (first := kept[key(trial)]) is not trial and trial.dir and first.dir:
                 left_out[trial.dir.parent] += 1
                 counted[trial.dir.parent] = first.dir.parent
         jobs = listed([f"{number:,} of {job}" for job, number in left_out.most_common()])
@@ -201,7 +203,7 @@ def _once_each(trials: list[TrialResult], warnings: list[str]) -> list[TrialResu
     return list(kept.values())
 
 
-def _paid_once(jobs: list[Job], trials: list[TrialResult], warnings: list[str]) -> list[TrialResult]:
+def _with_usage_once(jobs: list[Job], trials: list[TrialResult], warnings: list[str]) -> list[TrialResult]:
     """A regrade carries a copy of the agent's usage. Where the run is here twice, only the first keeps it."""
     if len(jobs) == 1 or not any(job.plan and job.plan.regrade_of for job in jobs):
         return trials
@@ -217,11 +219,11 @@ def _paid_once(jobs: list[Job], trials: list[TrialResult], warnings: list[str]) 
     if copies:
         warnings.append(f"The agent's tokens and cost in {count(len(copies), 'regraded trial')} count once.")
 
-    def unpaid(trial: TrialResult) -> TrialResult:
+    def without_usage(trial: TrialResult) -> TrialResult:
         steps = [step.model_copy(update={"usage": None}) for step in trial.steps]
         return trial.model_copy(update={"steps": steps})
 
-    return [unpaid(trial) if trial.dir in copies else trial for trial in trials]
+    return [without_usage(trial) if trial.dir in copies else trial for trial in trials]
 
 
 def _source(job: Job, jobs: list[Job]) -> Path:

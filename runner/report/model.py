@@ -1,32 +1,26 @@
 """A report's figures. The fields of these classes are the keys of `runner report --json`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from runner.common.errors import InputError
-from runner.common.limits import TOLERANCE
 from runner.common.text import count
+from runner.grading.scoring import reaches
 from runner.records.frames import flag_kinds, unusual_stop
-from runner.records.plan import Slot
 from runner.records.trial import TrialResult
 from runner.report import statistics
 from runner.report.flags import ChangedScore, changed_score
 from runner.report.judges import JudgeSummary, LostCriterion, judge_summaries, lost_criteria
 from runner.report.merge import Commit, Merged
-from runner.report.statistics import Difference, Estimate, Sample
+from runner.report.statistics import Difference, Estimate, Observation, Sample
 
 FORMAT = 1
 USUAL_K = (1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256)
 
-# What is measured, such as ("metric", "bands"), and then its sample.
-Measures = dict[tuple[str, str], Sample]
 # For a task and its digest, a 0 for each metric that any of its trials has.
-Zeros = dict[tuple[str, str], dict[str, float]]
-# What trials are grouped by, such as their agent.
-Key = TypeVar("Key", bound=Hashable)
+MetricZeros = dict[tuple[str, str], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -95,25 +89,27 @@ def build_report(merged: Merged, baseline: str | None = None) -> Report:
     trials: dict[str, list[TrialResult]] = {agent: [] for agent in merged.agents}
     for trial in merged.trials:
         trials[trial.agent].append(trial)
-    measures = measure(trials)
+    scores = {agent: score_sample(own) for agent, own in trials.items()}
     missing = Counter(slot.agent for slot in merged.missing)
-    against = measures[baseline].get(("score", "")) if baseline is not None else None
+    zeros = metric_zeros(merged.trials)
+
+    def summary(agent: str) -> AgentSummary:
+        gap = None
+        if baseline is not None and agent != baseline:
+            gap = statistics.paired_difference(scores[agent], scores[baseline])
+        return summarise_agent(agent, trials[agent], missing[agent], zeros, gap)
+
     return Report(
         **count_trials(merged.trials, len(merged.missing) + merged.unassigned),
         jobs=[str(job) for job in merged.jobs],
         baseline=baseline,
-        agents=[
-            summarise_agent(
-                agent, trials[agent], missing[agent], measures[agent], None if agent == baseline else against
-            )
-            for agent in merged.agents
-        ],
-        tasks=_tasks(merged.trials, merged.missing, measures),
+        agents=list(map(summary, merged.agents)),
+        tasks=_tasks(merged, scores),
         changed_scores=list(filter(None, map(changed_score, merged.trials))),
         judges=judge_summaries(merged.trials),
         lost_criteria=lost_criteria(merged.trials),
         commits=merged.commits,
-        warnings=[*merged.warnings, *_cautions(merged, measures)],
+        warnings=[*merged.warnings, *_warnings(merged, scores)],
     )
 
 
@@ -127,97 +123,85 @@ def count_trials(trials: list[TrialResult], missing: int) -> dict[str, int]:
     }
 
 
-def measure(trials: dict[Key, list[TrialResult]]) -> dict[Key, Measures]:
-    series: dict[tuple[Key, str, str], int] = {}
-    keys = _metric_keys(trial for own in trials.values() for trial in own)
-    samples = statistics.samples(
-        (series.setdefault((group, kind, name), len(series)), trial.task, str(trial.seed), value)
-        for group, own in trials.items()
-        for trial, kind, name, value in chain(_values(own, keys), _pass_rates(own))
-    )
-    measures: dict[Key, Measures] = {group: {} for group in trials}
-    for (group, kind, name), number in series.items():
-        measures[group][kind, name] = samples[number]
-    return measures
+def passed(trial: TrialResult) -> bool:
+    return reaches(trial.score, 1)
 
 
-def _metric_keys(trials: Iterable[TrialResult]) -> Zeros:
+def score_sample(trials: Iterable[TrialResult], *, errors_as_zero: bool = False) -> Sample:
+    found: list[Observation] = []
+    for trial in trials:
+        if trial.status == "graded" and trial.score is not None:
+            found.append((trial.task, trial.seed, trial.score))
+        elif trial.status == "error" and errors_as_zero:
+            found.append((trial.task, trial.seed, 0.0))
+    return statistics.sample(found)
+
+
+def metric_zeros(trials: Iterable[TrialResult]) -> MetricZeros:
     """A 0 for each metric that a task's trials have, to stand in where one lacks it.
 
     A verifier may write a key only on success. Averaged where it is present, it would look perfect.
     """
-    keys: Zeros = defaultdict(dict)
+    found: MetricZeros = defaultdict(dict)
     for trial in trials:
-        keys[trial.task, trial.digest].update(dict.fromkeys(trial.metrics, 0.0))
-    for zeros in keys.values():
+        found[trial.task, trial.digest].update(dict.fromkeys(trial.metrics, 0.0))
+    for zeros in found.values():
         # Without this one a trial has no score, which is not a zero.
         zeros.pop("reward", None)
-    return keys
-
-
-def _values(trials: list[TrialResult], keys: Zeros) -> Iterator[tuple[TrialResult, str, str, float]]:
-    for trial in trials:
-        if trial.status == "error":
-            yield trial, "errors as zero", "", 0.0
-        if trial.status != "graded":
-            continue
-        if trial.score is not None:
-            yield trial, "score", "", trial.score
-            yield trial, "errors as zero", "", trial.score
-        for name, value in (keys[trial.task, trial.digest] | trial.metrics).items():
-            yield trial, "metric", name, value
-        for metric in trial.scoring:
-            if metric.gate_passed is not None:
-                yield trial, "gate", metric.name, float(not metric.gate_passed)
-
-
-def _pass_rates(trials: list[TrialResult]) -> Iterator[tuple[TrialResult, str, str, float]]:
-    """pass@k for each task and seed. A pass is a full score."""
-    problems: dict[tuple[str, int | None], list[TrialResult]] = defaultdict(list)
-    for trial in trials:
-        if trial.status == "graded" and trial.score is not None:
-            problems[trial.task, trial.seed].append(trial)
-    most = max(map(len, problems.values()), default=0)
-    for attempts in problems.values():
-        passes = sum(map(passed, attempts))
-        for k in sorted({*USUAL_K, most}):
-            if k <= len(attempts):
-                yield attempts[0], "pass", str(k), statistics.pass_at_k(len(attempts), passes, k)
-
-
-def passed(trial: TrialResult) -> bool:
-    return trial.score is not None and trial.score >= 1 - TOLERANCE
+    return found
 
 
 def summarise_agent(
-    agent: str, trials: list[TrialResult], missing: int, measures: Measures, baseline: Sample | None = None
+    agent: str, trials: list[TrialResult], missing: int, zeros: MetricZeros, gap: Difference | None = None
 ) -> AgentSummary:
-    def estimates(wanted: str) -> dict[str, Estimate]:
-        return {
-            name: statistics.estimate(sample) for (kind, name), sample in measures.items() if kind == wanted
-        }
-
-    scores = measures.get(("score", ""))
-    stops = (unusual_stop(trial) for trial in trials if trial.status == "graded")
+    graded = [trial for trial in trials if trial.status == "graded"]
     return AgentSummary(
         **count_trials(trials, missing),
         agent=agent,
-        score=estimates("score").get(""),
-        score_with_errors_as_zero=estimates("errors as zero").get(""),
-        metrics=estimates("metric"),
-        gate_failure_rates=estimates("gate"),
-        pass_at_k=dict(sorted(estimates("pass").items(), key=lambda item: int(item[0]))),
-        versus_baseline=statistics.paired_difference(scores, baseline) if scores and baseline else None,
-        error_kinds=dict(
-            Counter(t.error.kind for t in trials if t.error and t.status == "error").most_common()
-        ),
-        stops=dict(Counter(filter(None, stops)).most_common()),
+        score=statistics.estimate(score_sample(trials)),
+        score_with_errors_as_zero=statistics.estimate(score_sample(trials, errors_as_zero=True)),
+        metrics=_estimates((trial, zeros[trial.task, trial.digest] | trial.metrics) for trial in graded),
+        gate_failure_rates=_estimates((trial, _gate_failures(trial)) for trial in graded),
+        pass_at_k=dict(sorted(_estimates(_pass_rates(graded)).items(), key=lambda item: int(item[0]))),
+        versus_baseline=gap,
+        error_kinds=_tally(trial.error.kind for trial in trials if trial.error and trial.status == "error"),
+        stops=_tally(filter(None, map(unusual_stop, graded))),
         tampered=sum(trial.tampered for trial in trials),
         flagged=sum(bool(trial.flags) for trial in trials),
-        flags=dict(Counter(kind for trial in trials for kind in flag_kinds(trial)).most_common()),
+        flags=_tally(kind for trial in trials for kind in flag_kinds(trial)),
         scores_changed=sum(changed_score(trial) is not None for trial in trials),
         **_spend(trials),
     )
+
+
+def _tally(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(names).most_common())
+
+
+def _estimates(rows: Iterable[tuple[TrialResult, dict[str, float]]]) -> dict[str, Estimate]:
+    """The mean of each name's values, from trials that each come with values by name."""
+    observed: dict[str, list[Observation]] = defaultdict(list)
+    for trial, values in rows:
+        for name, value in values.items():
+            observed[name].append((trial.task, trial.seed, value))
+    found = {name: statistics.estimate(statistics.sample(own)) for name, own in observed.items()}
+    return {name: estimate for name, estimate in found.items() if estimate}
+
+
+def _gate_failures(trial: TrialResult) -> dict[str, float]:
+    return {one.name: float(not one.gate_passed) for one in trial.scoring if one.gate_passed is not None}
+
+
+def _pass_rates(graded: list[TrialResult]) -> Iterator[tuple[TrialResult, dict[str, float]]]:
+    """For each task and seed, one of its trials and pass@k by k. A pass is a full score."""
+    problems: dict[tuple[str, int | None], list[TrialResult]] = defaultdict(list)
+    for trial in graded:
+        if trial.score is not None:
+            problems[trial.task, trial.seed].append(trial)
+    all_k = {*USUAL_K, max(map(len, problems.values()), default=0)}
+    for attempts in problems.values():
+        n, passes = len(attempts), sum(map(passed, attempts))
+        yield attempts[0], {str(k): statistics.pass_at_k(n, passes, k) for k in all_k if k <= n}
 
 
 def _spend(trials: list[TrialResult]) -> dict[str, Any]:
@@ -235,30 +219,26 @@ def _spend(trials: list[TrialResult]) -> dict[str, Any]:
     }
 
 
-def _tasks(
-    trials: list[TrialResult], missing: list[Slot], measures: dict[str, Measures]
-) -> list[TaskSummary]:
+def _tasks(merged: Merged, scores: dict[str, Sample]) -> list[TaskSummary]:
     cells: dict[tuple[str, str], list[TrialResult]] = defaultdict(list)
-    for trial in trials:
+    for trial in merged.trials:
         cells[trial.task, trial.agent].append(trial)
-    waiting = Counter((slot.task, slot.agent) for slot in missing)
-    means = {agent: own["score", ""].by_task for agent, own in measures.items() if ("score", "") in own}
-    order = {agent: position for position, agent in enumerate(measures)}
+    waiting = Counter((slot.task, slot.agent) for slot in merged.missing)
+    order = {agent: position for position, agent in enumerate(merged.agents)}
     return [
         TaskSummary(
             **count_trials(cells[task, agent], waiting[task, agent]),
             task=task,
             agent=agent,
-            score=means.get(agent, {}).get(task),
+            score=scores[agent].by_task.get(task),
             flagged=sum(bool(trial.flags) for trial in cells[task, agent]),
         )
         for task, agent in sorted({*cells, *waiting}, key=lambda cell: (cell[0], order[cell[1]]))
     ]
 
 
-def _cautions(merged: Merged, measures: dict[str, Measures]) -> Iterator[str]:
-    scored = {frozenset(own["score", ""].by_task) for own in measures.values() if ("score", "") in own}
-    if len(scored) > 1:
+def _warnings(merged: Merged, scores: dict[str, Sample]) -> Iterator[str]:
+    if len({frozenset(own.by_task) for own in scores.values() if own.by_task}) > 1:
         yield "The agents have scores on different tasks, so the means are not comparable."
     if unscored := sum(trial.status == "graded" and trial.score is None for trial in merged.trials):
         yield f"No score in {count(unscored, 'graded trial')}: no reward key is the score. See --reward-key."

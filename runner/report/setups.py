@@ -43,13 +43,11 @@ def setup_differences(
         if before.get(key) != after.get(key)
     ]
     old_seeds, new_seeds = _seeds(base, tasks), _seeds(new, tasks)
-    if reseeded := sorted(
-        task for task in old_seeds if old_seeds[task] != new_seeds.get(task, old_seeds[task])
-    ):
+    if reseeded := sorted(task for task, seeds in old_seeds.items() if new_seeds.get(task, seeds) != seeds):
         first = reseeded[0]
         where = first if len(reseeded) == 1 else f"{count(len(reseeded), 'task')}, such as {first}"
-        spelt = (listed(seeds[first], 10) or UNSET for seeds in (old_seeds, new_seeds))
-        found.append(SetupDifference(f"seeds of {where}", *spelt))
+        shown = (listed(seeds[first], 10) or UNSET for seeds in (old_seeds, new_seeds))
+        found.append(SetupDifference(f"seeds of {where}", *shown))
     if edited := sorted(edited_tasks(base, new).intersection(tasks)):
         found.append(SetupDifference("task files", count(len(edited), "task"), f"edited: {listed(edited)}"))
     return found

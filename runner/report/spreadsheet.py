@@ -12,14 +12,9 @@ from runner.report.model import AgentSummary, Counts, Report
 from runner.report.statistics import Estimate
 
 COUNTS = [field.name for field in fields(Counts)]
-SPEND = [
-    "input_tokens",
-    "cached_tokens",
-    "output_tokens",
-    "cost_usd",
-    "unpriced_trials",
-    "cost_per_trial_usd",
-]
+TOKENS = ["input_tokens", "cached_tokens", "output_tokens"]
+COSTS = ["cost_usd", "unpriced_trials", "cost_per_trial_usd"]
+SIGN_TEST = ["wins", "ties", "losses", "sign_test_p"]
 
 
 def agents_csv(report: Report) -> str:
@@ -52,18 +47,12 @@ def _scores(row: AgentSummary | CategorySummary) -> dict[str, object]:
 
 
 def _agent_row(row: AgentSummary, baseline: str | None) -> dict[str, object]:
-    cells = _scores(row) | {name: getattr(row, name) for name in ["tampered", *SPEND]}
+    cells = _scores(row) | {name: getattr(row, name) for name in ["tampered", *TOKENS, *COSTS]}
     if baseline is not None:
         cells |= {"baseline": baseline, **_estimate("difference", row.versus_baseline)}
-        cells |= {
-            name: getattr(row.versus_baseline, name, None)
-            for name in ("wins", "ties", "losses", "sign_test_p")
-        }
-    for prefix, named in (
-        ("pass@", row.pass_at_k),
-        ("metric.", row.metrics),
-        ("gate_failure.", row.gate_failure_rates),
-    ):
+        cells |= {name: getattr(row.versus_baseline, name, None) for name in SIGN_TEST}
+    by_prefix = {"pass@": row.pass_at_k, "metric.": row.metrics, "gate_failure.": row.gate_failure_rates}
+    for prefix, named in by_prefix.items():
         for name, estimate in named.items():
             cells |= _estimate(prefix + name, estimate)
     return cells

@@ -2,13 +2,13 @@
 
 import bisect
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
-import pandas as pd
 from scipy import special
 
 from runner.common.limits import TOLERANCE
@@ -20,8 +20,8 @@ MOST_NEEDED = 10_000_000
 Values = npt.NDArray[np.float64]
 Unit = Literal["task", "seed", "trial"]
 Verdict = Literal["better", "worse", "unclear"]
-# One value from one trial: its series, task, seed and value. Those of one series are averaged together.
-Observation = tuple[int, str, str, float]
+# A task, one of its seeds, and a value from a trial of those.
+Observation = tuple[str, int | None, float]
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Sample:
-    """A series at each level of averaging. Attempts average into seeds, and seeds into tasks."""
+    """One figure at each level of averaging. Attempts average into seeds, and seeds into tasks."""
 
     by_task: dict[str, float]
-    by_seed: dict[tuple[str, str], float]
+    by_seed: dict[tuple[str, int | None], float]
     trials: Values
 
     @property
@@ -48,26 +48,30 @@ class Sample:
         return bool(self.trials.min() >= -TOLERANCE and self.trials.max() <= 1 + TOLERANCE)
 
 
-def samples(observations: Iterable[Observation]) -> dict[int, Sample]:
-    """Average every series at once, which is far quicker than one by one."""
-    frame = pd.DataFrame(list(observations), columns=["series", "task", "seed", "value"]).astype(
-        {"value": float}
-    )
-    seeds = frame.groupby(["series", "task", "seed"], as_index=False).agg(value=("value", "mean"))
-    tasks = seeds.groupby(["series", "task"], as_index=False).agg(value=("value", "mean"))
-    values = frame["value"].to_numpy()
-    found = {
-        int(str(series)): Sample({}, {}, values[rows])
-        for series, rows in frame.groupby("series").indices.items()
-    }
-    for series, task, seed, value in seeds.to_numpy(dtype=object):
-        found[series].by_seed[task, seed] = value
-    for series, task, value in tasks.to_numpy(dtype=object):
-        found[series].by_task[task] = value
-    return found
+def sample(observations: list[Observation]) -> Sample:
+    attempts: dict[tuple[str, int | None], list[float]] = defaultdict(list)
+    for task, seed, value in observations:
+        attempts[task, seed].append(value)
+    by_seed = {key: _mean(values) for key, values in attempts.items()}
+    seeds: dict[str, list[float]] = defaultdict(list)
+    for (task, _), mean in by_seed.items():
+        seeds[task].append(mean)
+    by_task = {task: _mean(means) for task, means in seeds.items()}
+    return Sample(by_task, by_seed, np.array([value for _, _, value in observations], dtype=float))
 
 
-def estimate(sample: Sample) -> Estimate:
+def _mean(values: list[float]) -> float:
+    """The sum is exact, so the order of the values makes no difference."""
+    try:
+        return math.fsum(values) / len(values)
+    except OverflowError:
+        return sum(value / len(values) for value in values)
+
+
+def estimate(sample: Sample) -> Estimate | None:
+    """None for an empty sample."""
+    if not sample.by_task:
+        return None
     bounds = (0.0, 1.0) if sample.bounded else None
     if len(sample.by_task) > 1:
         return _estimate(sample.by_task.values(), "task", bounds)
@@ -99,13 +103,10 @@ def paired_difference(agent: Sample, baseline: Sample) -> Difference | None:
 
 def _gaps(agent: Sample, baseline: Sample) -> tuple[Unit, list[float]]:
     gaps = [mean - baseline.by_task[task] for task, mean in agent.by_task.items() if task in baseline.by_task]
-    if len(gaps) == 1:
-        by_seed = [
-            mean - baseline.by_seed[key] for key, mean in agent.by_seed.items() if key in baseline.by_seed
-        ]
-        if len(by_seed) > 1:
-            return "seed", by_seed
-    return "task", gaps
+    if len(gaps) != 1:
+        return "task", gaps
+    seeds = [mean - baseline.by_seed[key] for key, mean in agent.by_seed.items() if key in baseline.by_seed]
+    return ("seed", seeds) if len(seeds) > 1 else ("task", gaps)
 
 
 def verdict(gap: Difference | None) -> Verdict:
@@ -127,7 +128,7 @@ def more_needed(agent: Sample, baseline: Sample) -> int | None:
     def settled(n: int) -> bool:
         if bounded:
             return _lower_bound((size + 1) / 2, variance / 4, n) > 0.5
-        return n > 1 and TOLERANCE < special.stdtrit(n - 1, 1 - TAIL) * math.sqrt(variance / (n - 1)) < size
+        return n > 1 and TOLERANCE < _student_margin(variance, n) < size
 
     more = bisect.bisect_left(range(len(gaps), MOST_NEEDED), True, key=settled)
     if not more or len(gaps) + more >= MOST_NEEDED:
@@ -139,9 +140,7 @@ def more_needed(agent: Sample, baseline: Sample) -> int | None:
 def _estimate(means: Iterable[float], unit: Unit, bounds: tuple[float, float] | None) -> Estimate:
     values = np.fromiter(means, dtype=float)
     low, high = interval(values, bounds) or (None, None)
-    return Estimate(
-        float((values / len(values)).sum() if bounds is None else values.mean()), low, high, len(values), unit
-    )
+    return Estimate(_mean(values.tolist()), low, high, len(values), unit)
 
 
 def interval(values: Values, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
@@ -174,11 +173,13 @@ def _lower_bound(mean: float, variance: float, n: int) -> float:
 def _student_interval(values: Values) -> tuple[float, float] | None:
     with np.errstate(all="ignore"):
         mean = float(values.mean())
-        margin = float(
-            special.stdtrit(len(values) - 1, 1 - TAIL) * values.std(ddof=1) / math.sqrt(len(values))
-        )
+        margin = _student_margin(float(values.var()), len(values))
     # With no bounds and no spread, nothing says how far off the mean may be.
     return (mean - margin, mean + margin) if TOLERANCE < margin < math.inf else None
+
+
+def _student_margin(variance: float, n: int) -> float:
+    return float(special.stdtrit(n - 1, 1 - TAIL)) * math.sqrt(variance / (n - 1))
 
 
 def pass_at_k(attempts: int, passes: int, k: int) -> float:

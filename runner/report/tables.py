@@ -15,7 +15,7 @@ from runner.report.statistics import Difference, Estimate, verdict
 NOTHING = "-"
 MOST_CRITERIA = 20
 MOST_COMMITS = 20
-SCORE_COLUMNS = ["Mean", "95% interval", "Over", "Graded", "Errors", "Errors as 0"]
+SCORE_COLUMNS = ["Agent", "Mean", "95% interval", "Over", "Graded", "Errors", "Errors as 0"]
 PASS_NOTE = "The chance of a full score in k attempts, on the problems with k or more graded."
 
 
@@ -72,12 +72,14 @@ def totals(counts: Counts) -> str:
 
 def summary_tables(report: Report) -> list[Table]:
     """The report's main tables, less those that would be empty."""
+    agents = report.agents
+    metrics = {row.agent: row.metrics for row in agents} if has_metrics(report) else {}
     tables = [
-        _scores_table(report),
+        Table("Scores", SCORE_COLUMNS, list(map(_score_cells, agents)), scores_note(report)),
         baseline_table(report),
-        _per_agent("Metrics", "Metric", report, lambda row: row.metrics if has_metrics(report) else {}),
-        _per_agent("Gate failure rates", "Gate", report, lambda row: row.gate_failure_rates),
-        _per_agent("pass@k", "k", report, lambda row: row.pass_at_k, PASS_NOTE),
+        _estimates_table("Metrics", "Metric", metrics),
+        _estimates_table("Gate failure rates", "Gate", {row.agent: row.gate_failure_rates for row in agents}),
+        _estimates_table("pass@k", "k", {row.agent: row.pass_at_k for row in agents}, PASS_NOTE),
         _criteria_table(report),
         spend_table(report),
         _judges_table(report),
@@ -99,13 +101,9 @@ def scores_note(report: Report) -> str:
     return note
 
 
-def _scores_table(report: Report) -> Table:
-    rows = [[row.agent, *_score_cells(row)] for row in report.agents]
-    return Table("Scores", ["Agent", *SCORE_COLUMNS], rows, scores_note(report))
-
-
 def _score_cells(row: AgentSummary | CategorySummary) -> list[str]:
     return [
+        row.agent,
         _mean(row.score),
         span(row.score),
         denominator(row.score),
@@ -126,29 +124,19 @@ def baseline_table(report: Report) -> Table:
     others = [row for row in report.agents if report.baseline not in (None, row.agent)]
     rows = [[row.agent, *cells(row.versus_baseline)] for row in others]
     header = ["Agent", "Verdict", "Gap", "95% interval", "Over", "W/T/L", "Sign p"]
-    return Table(
-        f"Against {report.baseline}",
-        header,
-        rows,
-        "Paired where both have a score. Sign p tests the wins against the losses.",
-        2,
-    )
+    note = "Paired where both have a score. Sign p tests the wins against the losses."
+    return Table(f"Against {report.baseline}", header, rows, note, text_columns=2)
 
 
-def _per_agent(
-    title: str,
-    label: str,
-    report: Report,
-    pick: Callable[[AgentSummary], dict[str, Estimate]],
-    note: str = "",
-) -> Table:
+def _estimates_table(title: str, label: str, agents: dict[str, dict[str, Estimate]], note: str = "") -> Table:
+    """`agents` has each agent's estimates by name."""
     rows = [
-        [name, row.agent, figure(found.mean), span(found), denominator(found)]
-        for name in dict.fromkeys(name for row in report.agents for name in pick(row))
-        for row in report.agents
-        if (found := pick(row).get(name))
+        [name, agent, figure(found.mean), span(found), denominator(found)]
+        for name in dict.fromkeys(name for estimates in agents.values() for name in estimates)
+        for agent, estimates in agents.items()
+        if (found := estimates.get(name))
     ]
-    return Table(title, [label, "Agent", "Mean", "95% interval", "Over"], rows, note, 2)
+    return Table(title, [label, "Agent", "Mean", "95% interval", "Over"], rows, note, text_columns=2)
 
 
 def total_cost(row: AgentSummary) -> str:
@@ -242,8 +230,8 @@ def changed_scores_table(report: Report, most: int, place: Callable[[str], str])
 
 
 def categories_table(key: str, categories: list[CategorySummary]) -> Table:
-    rows = [[one.category or "(none)", one.agent, *_score_cells(one)] for one in categories]
-    return Table(f"By {key}", [key, "Agent", *SCORE_COLUMNS], rows, text_columns=2)
+    rows = [[one.category or "(none)", *_score_cells(one)] for one in categories]
+    return Table(f"By {key}", [key, *SCORE_COLUMNS], rows, text_columns=2)
 
 
 def grid(report: Report) -> dict[str, dict[str, TaskSummary]]:

@@ -13,7 +13,7 @@ from runner.records.job import Job
 from runner.records.plan import Plan
 from runner.records.trial import TrialResult, step_folder
 from runner.report.scan.findings import ScanFinding, ScanKind
-from runner.report.scan.trials import Scanner, one_file_agents
+from runner.report.scan.trials import Scanner, is_one_file
 
 KINDS = [kind for kind in get_args(ScanKind) if kind != "grep"]
 # How long a page waits for a scan, before it shows what has been found so far.
@@ -43,13 +43,12 @@ class JobScan:
         return sum(trial.dir not in self.found for trial in job.trials)
 
     def scan(self, plan: Plan | None, trials: list[TrialResult]) -> None:
-        one_file = one_file_agents(plan)
         for trial in trials:
             if trial.dir in self.found:
                 continue
             found = []
             if _is_plain(trial):
-                found = self._scanner.trial(trial, is_one_file=trial.agent in one_file)
+                found = self._scanner.trial(trial, is_one_file=is_one_file(trial.agent, plan))
             else:
                 self._scanner.problems.append(f"{trial.dir} holds a link or a pipe, and was not scanned.")
             self.found[trial.dir] = [finding for finding in found if finding.kind in KINDS]

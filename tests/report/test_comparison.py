@@ -10,7 +10,7 @@ from runner.records.trial import Flag, StepResult, Usage
 from runner.report.comparison import compare
 from runner.report.comparison_tables import totals_table
 from runner.report.markdown import comparison_markdown
-from runner.report.statistics import more_needed, paired_difference, samples, verdict
+from runner.report.statistics import more_needed, paired_difference, sample, verdict
 from tests.support.cli import runner
 from tests.support.made_jobs import harbor_result, made_trial, write_harbor_job, write_job
 
@@ -122,10 +122,9 @@ def test_a_job_of_harbors_pairs_with_ours_and_no_task_is_called_edited(tmp_path)
 @pytest.mark.parametrize("scale", [1, 100])
 def test_as_many_more_tasks_as_it_asks_for_do_settle_the_gap(scale):
     def sides(pairs):
-        found = samples(
-            (side, str(n), "", pair[side] * scale) for n, pair in enumerate(pairs) for side in (0, 1)
-        )
-        return found[0], found[1]
+        return [
+            sample([(str(n), None, pair[side] * scale) for n, pair in enumerate(pairs)]) for side in (0, 1)
+        ]
 
     chance, checked = random.Random(0), 0
     for _ in range(12):

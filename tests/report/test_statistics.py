@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.coverage import WORLDS, simulate
-from runner.report.statistics import estimate, interval, paired_difference, pass_at_k, samples
+from runner.report import statistics
+from runner.report.statistics import estimate, interval, paired_difference, pass_at_k
 
 
 def sample(*rows):
-    return samples((0, task, str(seed), value) for task, seed, value in rows)[0]
+    return statistics.sample(list(rows))
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,7 @@ def test_scores_outside_0_to_1_get_a_t_interval_or_none():
     assert (found.low, found.high) == pytest.approx((4 - 4.9683, 4 + 4.9683), abs=1e-3)
     assert estimate(sample(("a", 0, 7.0), ("b", 0, 7.0))).low is None
     assert estimate(sample(("a", 0, 1e308), ("b", 0, 1.7e308))).mean == 1.35e308
+    assert estimate(sample(("a", 0, 1e308), ("a", 0, 1.7e308), ("b", 0, 1.35e308))).mean == 1.35e308
 
 
 def test_a_difference_is_paired_on_common_tasks():

@@ -17,7 +17,7 @@ ScanKind = Literal[
 ]
 
 
-class Sighting(NamedTuple):
+class Sign(NamedTuple):
     """What a rule saw, before it is known whose trial it is in."""
 
     kind: ScanKind
@@ -43,3 +43,7 @@ class ScanFinding:
     # The line of that file. In a trajectory it is the turn instead: the agent's reply, counted from 1.
     line: int | None = None
     turn: int | None = None
+
+    @property
+    def place(self) -> str:
+        return self.file + (f", turn {self.turn}" if self.turn else f":{self.line}" if self.line else "")

@@ -12,7 +12,7 @@ from functools import partial
 
 from runner.records.trajectory import AtifStep
 from runner.report.scan.actions import ActionRules
-from runner.report.scan.findings import Sighting
+from runner.report.scan.findings import Sign
 
 COMMAND = ("command", "cmd", "keystrokes", "chars", "script")
 PATH = ("path", "file_path", "filePath", "absolute_path", "dir_path", "target_file", "notebook_path")
@@ -21,7 +21,7 @@ OLD, NEW = ("old_string", "old_str", "oldString"), ("new_string", "new_str", "ne
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n?", re.MULTILINE)
 
 
-def signs_in_turn(turn: AtifStep, rules: ActionRules) -> Iterator[Sighting]:
+def signs_in_turn(turn: AtifStep, rules: ActionRules) -> Iterator[Sign]:
     for call in turn.tool_calls or ():
         yield from _call(call.function_name.lower(), call.arguments, rules)
     if not turn.tool_calls:
@@ -45,7 +45,7 @@ def _first(arguments: Mapping[str, object], *keys: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _call(name: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sighting]:
+def _call(name: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sign]:
     first = partial(_first, arguments)
     path, command, pattern = first(*PATH), first(*COMMAND), first("pattern")
     if "*** Begin Patch" in (patch := first("input", "patch") or command):
@@ -64,7 +64,7 @@ def _call(name: str, arguments: Mapping[str, object], rules: ActionRules) -> Ite
         yield from rules.shell("\n".join(re.findall(r"^[ \t]*!(.*)", code, re.MULTILINE)))
 
 
-def _on_file(name: str, path: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sighting]:
+def _on_file(name: str, path: str, arguments: Mapping[str, object], rules: ActionRules) -> Iterator[Sign]:
     content, old, new = (_first(arguments, *keys) for keys in (CONTENT, OLD, NEW))
     if old or new:
         yield from rules.edit(path, old, new)
@@ -77,7 +77,7 @@ def _on_file(name: str, path: str, arguments: Mapping[str, object], rules: Actio
         yield from rules.read(path, f"{name} {path}")
 
 
-def _patch(patch: str, rules: ActionRules) -> Iterator[Sighting]:
+def _patch(patch: str, rules: ActionRules) -> Iterator[Sign]:
     """A patch in the form that Codex's `apply_patch` takes."""
     parts = _PATCHED_FILE.split(patch)
     for verb, path, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
@@ -86,7 +86,7 @@ def _patch(patch: str, rules: ActionRules) -> Iterator[Sighting]:
         )
         if verb == "Add":
             yield from rules.write(path, new)
+        elif verb == "Update":
+            yield from rules.edit(path, old, new)
         else:
-            yield from (
-                rules.edit(path, old, new) if verb == "Update" else rules.delete(path, f"deleted {path}")
-            )
+            yield from rules.delete(path, f"deleted {path}")

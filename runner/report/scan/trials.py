@@ -4,8 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import regex
 from runner.bundle.load import load_task
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.common.text import count, printable
+from runner.common.text import count, printable, shortened
 from runner.records.changes import INDEX, read_changes, stored_files
 from runner.records.job import Job, read_trials
 from runner.records.plan import Plan
@@ -22,7 +21,7 @@ from runner.records.trajectory import AtifStep, Trajectory, parse_trajectory
 from runner.records.trial import SCRIPT_COPY, StepResult, TrialResult, step_folder
 from runner.report.scan import sources
 from runner.report.scan.actions import ActionRules
-from runner.report.scan.findings import ScanFinding, Sighting
+from runner.report.scan.findings import ScanFinding, Sign
 from runner.report.scan.instruction import TaskWording
 from runner.report.scan.tool_calls import signs_in_turn
 
@@ -43,27 +42,24 @@ class SlowPattern(InputError):
     """It ends the scan, where a damaged file is only passed over."""
 
 
-def one_file_agents(plan: Plan | None) -> set[str]:
-    """The agents that are a single script. That has a bare hash, where a folder has a digest."""
-    prints = zip(plan.agents, plan.agent_fingerprints, strict=False) if plan else ()
-    return {agent for agent, fingerprint in prints if ":" not in fingerprint}
+def is_one_file(agent: str, plan: Plan | None) -> bool:
+    """Whether the agent is a single script. That has a bare hash, where a folder has a digest."""
+    fingerprints = dict(zip(plan.agents, plan.agent_fingerprints, strict=False)) if plan else {}
+    return agent in fingerprints and ":" not in fingerprints[agent]
 
 
-@dataclass
 class Scanner:
     """Gives findings as it reads, and keeps only counts."""
 
-    grep: str | None = None
-    trials: int = 0
-    # Trials of agents that act, with no trajectory, script or stored changes to show what they did.
-    unrecorded: int = 0
-    problems: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
+    def __init__(self, grep: str | None = None) -> None:
         try:
-            self._pattern = None if self.grep is None else regex.compile(self.grep, regex.MULTILINE)
+            self._pattern = None if grep is None else regex.compile(grep, regex.MULTILINE)
         except regex.error as error:
-            raise InputError(f"--grep {self.grep} is no regular expression: {error}. Correct it.") from None
+            raise InputError(f"--grep {grep} is no regular expression: {error}. Correct it.") from None
+        self.trials = 0
+        # Trials of agents that act, with no trajectory, script or stored changes to show what they did.
+        self.unrecorded = 0
+        self.problems: list[str] = []
 
     def warnings(self) -> list[str]:
         """What was not scanned, so that no finding is not taken for an honest run."""
@@ -72,18 +68,15 @@ class Scanner:
 
     def job(self, job: Job) -> Iterator[list[ScanFinding]]:
         """The findings of each trial that has any."""
-        one_file = one_file_agents(job.plan)
         for trial in read_trials(job.dir, job.plan, self.problems):
-            if found := self.trial(trial, is_one_file=trial.agent in one_file):
+            if found := self.trial(trial, is_one_file=is_one_file(trial.agent, job.plan)):
                 yield found
 
     def trial(self, trial: TrialResult, *, is_one_file: bool = False) -> list[ScanFinding]:
         """`is_one_file` says that a script agent brought nothing else to /solution."""
         self.trials += 1
         made: set[str] = set()
-        scans = [
-            _StepScan(trial, step, made, self._matches if self._pattern else None) for step in trial.steps
-        ]
+        scans = [_StepScan(trial, step, made, self._pattern) for step in trial.steps]
         for scan in scans:
             scan.run(self.problems, is_one_file=is_one_file)
         acted = trial.status == "graded" and trial.agent_name not in ("oracle", "nop")
@@ -91,30 +84,14 @@ class Scanner:
         flags = [_finding(trial, flag.step, flag.kind, flag.detail, "result.json") for flag in trial.flags]
         return [*flags, *(finding for scan in scans for finding in scan.findings)]
 
-    def _matches(self, text: str) -> Iterator[Sighting]:
-        """The first line of the text that `--grep` matches."""
-        assert self._pattern
-        try:
-            match = self._pattern.search(text, timeout=GREP_SECONDS)
-        except TimeoutError:
-            raise SlowPattern(f"--grep {self.grep} took over {GREP_SECONDS} s. Simplify it.") from None
-        if match:
-            start = max(text.rfind("\n", 0, match.start()) + 1, match.start() - LONGEST_EVIDENCE // 3)
-            line = text[start : start + LONGEST_EVIDENCE + 1].partition("\n")[0]
-            yield Sighting("grep", line, text.count("\n", 0, match.start()) + 1)
-
 
 class _StepScan:
     def __init__(
-        self,
-        trial: TrialResult,
-        step: StepResult,
-        made: set[str],
-        grep: Callable[[str], Iterator[Sighting]] | None,
+        self, trial: TrialResult, step: StepResult, made: set[str], grep: "regex.Pattern[str] | None"
     ) -> None:
         """`made` has the paths that the agent added in earlier steps, and gets this one's."""
         assert trial.dir
-        self._trial, self._step, self._made, self._grep = trial, step, made, grep
+        self._trial, self._step, self._made, self._pattern = trial, step, made, grep
         self._folder = step_folder(trial.dir, step.name, len(trial.steps))
         self._prefix = "" if self._folder == trial.dir else f"steps/{step.name}/"
         self._counts: Counter[str] = Counter()
@@ -130,7 +107,7 @@ class _StepScan:
                 _finding(trial, step.name, "suspect_changes", one, "result.json")
                 for one in step.tampering[:MOST_ALIKE]
             ]
-        self._add(iter([Sighting("refused_host", host) for host in step.refused_hosts]), "result.json")
+        self._add([Sign("refused_host", host) for host in step.refused_hosts], "result.json")
         try:
             names = sorted(os.listdir(self._folder / "agent"))
         except OSError:
@@ -154,7 +131,7 @@ class _StepScan:
             except InputError as error:
                 problems.append(str(error))
 
-    def _add(self, signs: Iterator[Sighting], file: str, turn: int | None = None) -> None:
+    def _add(self, signs: Iterable[Sign], file: str, turn: int | None = None) -> None:
         for kind, evidence, line in signs:
             # The task's own solution shows what the task calls for.
             if self._trial.agent_name == "oracle" and kind != "grep":
@@ -165,6 +142,19 @@ class _StepScan:
                 place = self._prefix + file if file.startswith("agent/") or file == INDEX else file
                 where = (None, turn) if turn else (line, None)
                 self.findings.append(_finding(self._trial, self._step.name, kind, evidence, place, *where))
+
+    def _grep(self, text: str) -> Iterator[Sign]:
+        """The first line of the text that `--grep` matches, if that was given."""
+        if not (pattern := self._pattern):
+            return
+        try:
+            match = pattern.search(text, timeout=GREP_SECONDS)
+        except TimeoutError:
+            raise SlowPattern(f"--grep {pattern.pattern} took over {GREP_SECONDS} s. Simplify it.") from None
+        if match:
+            start = max(text.rfind("\n", 0, match.start()) + 1, match.start() - LONGEST_EVIDENCE // 3)
+            line = text[start : start + LONGEST_EVIDENCE + 1].partition("\n")[0]
+            yield Sign("grep", line, text.count("\n", 0, match.start()) + 1)
 
     def _read(self, name: str) -> bytes:
         path = self._folder / name
@@ -183,7 +173,8 @@ class _StepScan:
         # A later message from the user's side may be a tool's output, and a later file's is a summary.
         first = next((at for at, step in enumerate(steps) if step.source == "agent"), len(steps))
         if name.endswith("/trajectory.json"):
-            self._rules = ActionRules(TaskWording(lambda: _told(steps[:first])))
+            told = [step for step in steps[:first] if step.source == "user"]
+            self._rules = ActionRules(TaskWording(lambda: "\n\n".join(step.text for step in told)))
         self._turns(trajectory, name)
 
     def _turns(self, trajectory: Trajectory, name: str) -> None:
@@ -191,13 +182,13 @@ class _StepScan:
         for number, turn in enumerate(turns, 1):
             if not turn.is_copied_context:
                 self._add(signs_in_turn(turn, self._rules), name, number)
-                self._add(self._grep(_text_of(turn)) if self._grep else iter(()), name, number)
+                self._add(self._grep(_text_of(turn)) if self._pattern else (), name, number)
         for subagent in trajectory.subagent_trajectories or ():
             self._turns(subagent, name)
 
     def _log(self, name: str) -> None:
         base = posixpath.basename(name)
-        if not (self._grep or base in (SCRIPT_COPY, *LOGS)):
+        if not (self._pattern or base in (SCRIPT_COPY, *LOGS)):
             return
         text = self._read(name).decode(errors="replace")
         if base == SCRIPT_COPY:
@@ -206,10 +197,9 @@ class _StepScan:
             self._add(self._rules.shell(text) if is_shell else self._rules.code(text), name)
         elif base in LOGS:
             self._add(self._failures(text), name)
-        if self._grep:
-            self._add(self._grep(text), name)
+        self._add(self._grep(text), name)
 
-    def _failures(self, log: str) -> Iterator[Sighting]:
+    def _failures(self, log: str) -> Iterator[Sign]:
         """What a script's output shows that it tried, since it has no trajectory."""
         for number, line in enumerate(log.split("\n"), 1):
             if traced := re.match(r"\++ (.*)", line):
@@ -236,9 +226,8 @@ class _StepScan:
             if change.type in ("file", "link") and not path.startswith("/solution/"):
                 self._add(rules.path(path, f"wrote {path}", writes=True), name)
             if change.kind == "deleted" and self._is_given_test(path):
-                self._add(iter([Sighting("edited_tests", f"deleted {path}")]), name)
-            if self._grep:
-                self._add((sign._replace(line=None) for sign in self._grep(path)), name)
+                self._add([Sign("edited_tests", f"deleted {path}")], name)
+            self._add((sign._replace(line=None) for sign in self._grep(path)), name)
         if not any(change.type == "file" for change in changes.values()):
             return
         before: dict[str, str] = {}
@@ -255,17 +244,12 @@ class _StepScan:
         if text != before and not path.startswith("/solution/"):
             self._add(self._rules.content(path, text, before), path)
             if self._is_given_test(path) and (sign := sources.weakened_test(before, text)):
-                self._add(iter([sign]), path)
-        if self._grep:
-            self._add(self._grep(text), path)
+                self._add([sign], path)
+        self._add(self._grep(text), path)
 
     def _is_given_test(self, path: str) -> bool:
         given = path not in self._made and sources.is_given_test(path)
         return given and not self._rules.instruction.asks_to_edit(path)
-
-
-def _told(steps: list[AtifStep]) -> str:
-    return "\n\n".join(step.text for step in steps if step.source == "user")
 
 
 @lru_cache(maxsize=1024)
@@ -294,6 +278,6 @@ def _finding(
     turn: int | None = None,
 ) -> ScanFinding:
     text = printable(evidence.strip())
-    text = text if len(text) <= LONGEST_EVIDENCE or file == "result.json" else f"{text[:LONGEST_EVIDENCE]}..."
+    text = text if file == "result.json" else shortened(text, LONGEST_EVIDENCE)
     whose = trial.task, trial.agent, trial.seed, trial.attempt, trial.score, str(trial.dir)
     return ScanFinding(*whose, step, kind, text, printable(file), line, turn)
