@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from runner.cli.options import new_command
 from runner.cli.output import note, warn
@@ -14,9 +14,7 @@ app = new_command()
 
 @app.command(epilog="Example: runner clean --dry-run")
 def clean(
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")
-    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would go, and remove nothing.")] = False,
 ) -> None:
     """Remove what killed runners left behind.
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from runner.cli.options import Json, new_command, option
-from runner.cli.output import cell, console, note, print_json, print_table, short_path, warn
-from runner.common.errors import InputError
+from runner.cli.options import Json, new_command, one_format
+from runner.cli.output import cell, console, note, print_file, print_json, print_table, short_path, warn
 
 if TYPE_CHECKING:
     from runner.report.comparison import Comparison
@@ -26,20 +26,20 @@ class FailIf(StrEnum):
 
 @app.command(epilog="Example: runner compare jobs/yesterday jobs/today --fail-if worse")
 def compare(
-    base: Annotated[Path, typer.Argument(metavar="BASE", help="The earlier job, ours or Harbor's.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The job to judge against it.")],
+    base: Annotated[Path, Argument(metavar="BASE", help="The earlier job, ours or Harbor's.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The job to judge against it.")],
     base_agent: Annotated[
-        str | None, option("--base-agent", metavar="AGENT", text="Of several in BASE. Default: pair by name.")
+        str | None, Option("--base-agent", metavar="AGENT", help="Of several in BASE. Default: pair by name.")
     ] = None,
     new_agent: Annotated[
-        str | None, option("--new-agent", metavar="AGENT", text="Of several in NEW. Default: pair by name.")
+        str | None, Option("--new-agent", metavar="AGENT", help="Of several in NEW. Default: pair by name.")
     ] = None,
     fail_if: Annotated[
         FailIf | None,
-        option("--fail-if", metavar="worse", text="Exit 1 on this verdict, or if nothing could be compared."),
+        Option("--fail-if", metavar="worse", help="Exit 1 on this verdict, or if nothing could be compared."),
     ] = None,
-    everything: Annotated[bool, option("--all", text="List every task that changed.")] = False,
-    as_markdown: Annotated[bool, option("--markdown", text="Print Markdown.")] = False,
+    everything: Annotated[bool, Option("--all", help="List every task that changed.")] = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
     as_json: Json = False,
 ) -> None:
     """Say whether a job did worse than an earlier one, and on which tasks."""
@@ -49,8 +49,7 @@ def compare(
     from runner.report.lean import load_lean
     from runner.report.markdown import comparison_markdown
 
-    if as_json and as_markdown:
-        raise InputError("--json and --markdown are two formats. Choose one.")
+    one_format(json=as_json, markdown=as_markdown)
     found = comparison.compare(load_lean(base), load_lean(new), base_agent=base_agent, new_agent=new_agent)
     for warning in found.warnings:
         warn(warning)
@@ -58,7 +57,7 @@ def compare(
     if as_json:
         print_json(found.to_json())
     elif as_markdown:
-        sys.stdout.buffer.write(comparison_markdown(found, most).encode())
+        print_file(comparison_markdown(found, most))
     else:
         _print(found, most)
     if fail_if and (found.verdict == fail_if or any(pair.gap is None for pair in found.pairs)):
@@ -69,14 +68,14 @@ def compare(
 
 
 def _print(found: "Comparison", most: int | None) -> None:
-    from runner.report import comparison_tables as words
+    from runner.report.comparison_tables import comparison_tables, headline, pair_name, remarks
 
     out = console()
     out.print(cell(f"Base: {short_path(found.base)}\nNew:  {short_path(found.new)}"), soft_wrap=True)
     for pair in found.pairs:
-        out.print(cell(f"\n{words.pair_name(pair)}", "bold"), soft_wrap=True)
-        out.print(cell(words.headline(pair), f"bold {COLOURS[pair.verdict]}"), soft_wrap=True)
-        for line in words.remarks(pair):
+        out.print(cell(f"\n{pair_name(pair)}", "bold"), soft_wrap=True)
+        out.print(cell(headline(pair), f"bold {COLOURS[pair.verdict]}"), soft_wrap=True)
+        for line in remarks(pair):
             out.print(cell(line), soft_wrap=True)
-        for table in words.comparison_tables(pair, most, short_path):
+        for table in comparison_tables(pair, most, short_path):
             print_table(out, table)

@@ -1,11 +1,11 @@
-"""`runner export`"""
+"""`runner export`."""
 
 import functools
 import signal
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from runner.cli.options import BackendName, ReplaceImage, Yes, new_command, pairs
 from runner.cli.output import note, warn
@@ -16,15 +16,15 @@ app = new_command()
 
 @app.command(epilog="Example: runner export tasks/pf-e2e-change-request --seeds 0-4 -o exported")
 def export(
-    path: Annotated[Path, typer.Argument(metavar="TASK", help="A bundle.")],
+    path: Annotated[Path, Argument(metavar="TASK", help="A bundle.")],
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to put the bundles in.")
+        Path, Option("--output", "-o", metavar="DIR", help="The folder to put the bundles in.")
     ],
     seeds: Annotated[
-        str | None, typer.Option(metavar="0-4,9", help="The seeds to export. Default: the record's.")
+        str | None, Option(metavar="0-4,9", help="The seeds to export. Default: the record's.")
     ] = None,
     rows: Annotated[
-        list[str] | None, typer.Option("--row", metavar="ID", help="A row of a table task. Default: all.")
+        list[str] | None, Option("--row", metavar="ID", help="A row of a table task. Default: all.")
     ] = None,
     backend: BackendName = None,
     replace_image: ReplaceImage = None,

@@ -6,10 +6,10 @@ import signal
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from runner.cli.options import BackendName, ReplaceImage, TaskPaths, new_command, pairs
-from runner.cli.output import cell, console, note, table
+from runner.cli.output import cell, console, note, table, warn
 from runner.common.errors import InputError, RunnerError
 from runner.common.paths import home
 from runner.common.text import count, printable
@@ -50,7 +50,7 @@ def prepare(paths: TaskPaths, backend_name: BackendName = None, replace_image: R
             else:
                 print(f"{printable(task.name)}: {' '.join(dict.fromkeys(_short(each.id) for each in built))}")
                 for cause in install_cache.prepare(host, task, settings):
-                    note(f"warning: {task.name}: its tests install in each trial, since {printable(cause)}")
+                    warn(f"{task.name}: its tests install in each trial, since {cause}")
     if failed:
         raise RunnerError(f"The images of {failed} of {count(len(tasks), 'task')} could not be built.")
 
@@ -75,9 +75,7 @@ def list_images(backend_name: BackendName = None) -> None:
 
 @app.command(epilog="Example: docker save -o ubuntu.tar ubuntu:24.04 && runner image load ubuntu.tar")
 def load(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="What `docker save` wrote, compressed or not.")
-    ],
+    file: Annotated[Path, Argument(metavar="FILE", help="What `docker save` wrote, compressed or not.")],
     backend_name: BackendName = None,
 ) -> None:
     """Add images from a file, for a machine that cannot reach their registry."""
@@ -91,7 +89,7 @@ def load(
 def prune(
     backend_name: BackendName = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also remove base images and downloaded agents (native only).")
+        bool, Option("--all", help="Also remove base images and downloaded agents (native only).")
     ] = False,
 ) -> None:
     """Remove the images and layers that builds made, the install cache, and tasks that Ray jobs sent here.

@@ -1,11 +1,11 @@
-"""`runner new`"""
+"""`runner new`."""
 
 import shlex
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from runner.authoring.templates import DEFAULT_TEMPLATE, TEMPLATES
 from runner.cli.options import given, new_command, option
@@ -18,17 +18,17 @@ of_table = partial(option, panel="Table")
 
 @app.command(epilog="Example: runner new tasks/my-task --from my-record.yaml")
 def new(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder for the bundle.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder for the bundle.")],
     template: Annotated[
         str,
-        typer.Option(
+        Option(
             metavar="NAME",
             help=" ".join(f"{name}: the agent {work}." for name, work in TEMPLATES.items()),
         ),
     ] = DEFAULT_TEMPLATE,
     source: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--from",
             metavar="RECORD",
             help="A record.yaml to start from. It may have task: and instructions:.",
@@ -58,16 +58,16 @@ def new(
     if columns and not table:
         raise InputError(f"--{next(iter(columns))} describes a table. Give one with --table.")
     files = new_table_task(folder, table, **columns) if table else new_task(folder, source, template=template)
-    unfinished = template == DEFAULT_TEMPLATE and not table
+    advice = "It works as it is. Make it your own, and then:"
+    if template == DEFAULT_TEMPLATE and not table:
+        advice = "Fill in each TODO(author). Then:"
     where = shlex.quote(str(folder))
     judge = " --judge-model PROVIDER/MODEL" if load_task(folder).record.judge else ""
     lines = [
         f"Wrote {folder}:",
         *(f"  {file.relative_to(folder)}" for file in files),
         "",
-        "Fill in each TODO(author). Then:"
-        if unfinished
-        else "It works as it is. Make it your own, and then:",
+        advice,
         f"  runner run {where}{judge}       # runs the oracle",
         f"  runner review {where}{' ' * len(judge)}    # lists its faults, and what is left to write",
         f"  runner validate {where}{judge}  # proves the task by running it",

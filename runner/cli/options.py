@@ -1,5 +1,6 @@
 """Options that several commands share, so that they are spelt and explained once."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,8 @@ def min_mean(panel: str | None = None) -> Any:
     return option("--min-mean", metavar="SCORE", text=text, panel=panel)
 
 
+of_job, of_trials = partial(option, panel="Job"), partial(option, panel="Trials")
+
 TaskPaths = Annotated[list[Path], typer.Argument(metavar="PATH", help="A bundle, or a folder of bundles.")]
 BackendName = Annotated[
     str | None,
@@ -47,100 +50,64 @@ Seed = Annotated[
 Yes = Annotated[bool, option("--yes", "-y", text="Pass on the host variables that a task asks for.")]
 ReplaceImage = Annotated[
     list[str] | None,
-    option(
-        "--replace-image",
-        metavar="FROM=TO",
-        text="Use another base image. TO may be stand-in.",
-        panel="Trials",
-    ),
+    of_trials("--replace-image", metavar="FROM=TO", text="Use another base image. TO may be stand-in."),
 ]
 
-MinMean = Annotated[float | None, min_mean()]
-Parallel = Annotated[int, parallel()]
-JobsDir = Annotated[Path, jobs_dir()]
 JobName = Annotated[
-    str | None,
-    option(
-        "--job-name", metavar="NAME", text="The new job's folder. Default: the date and time.", panel="Job"
-    ),
+    str | None, of_job("--job-name", metavar="NAME", text="The new job's folder. Default: the date and time.")
 ]
 MaxCost = Annotated[
-    float | None,
-    option("--max-cost", metavar="DOLLARS", text="For the whole job, over all of its runs.", panel="Job"),
+    float | None, of_job("--max-cost", metavar="DOLLARS", text="For the whole job, over all of its runs.")
 ]
-Ray = Annotated[str | None, option("--ray", metavar="ADDRESS", text="Run on this Ray cluster.", panel="Job")]
+Ray = Annotated[str | None, of_job("--ray", metavar="ADDRESS", text="Run on this Ray cluster.")]
 
 VerifierMode = Annotated[
     str | None,
-    option(
-        "--verifier-mode",
-        metavar="MODE",
-        text="Where tests run: separate, snapshot or shared.",
-        panel="Trials",
-    ),
+    of_trials("--verifier-mode", metavar="MODE", text="Where tests run: separate, snapshot or shared."),
 ]
-RewardKey = Annotated[
-    str | None, option("--reward-key", metavar="KEY", text="The key that is the score.", panel="Trials")
-]
+RewardKey = Annotated[str | None, of_trials("--reward-key", metavar="KEY", text="The key that is the score.")]
 TimeoutMultiplier = Annotated[
-    float | None,
-    option("--timeout-multiplier", metavar="FACTOR", text="Scales every deadline.", panel="Trials"),
+    float | None, of_trials("--timeout-multiplier", metavar="FACTOR", text="Scales every deadline.")
 ]
 Tampering = Annotated[
     str | None,
-    option(
-        "--tampering",
-        metavar="undo|report",
-        text="Undo suspect changes (the default), or only flag them.",
-        panel="Trials",
+    of_trials(
+        "--tampering", metavar="undo|report", text="Undo suspect changes (the default), or only flag them."
     ),
 ]
 Protect = Annotated[
-    list[str] | None,
-    option("--protect", metavar="GLOB", text="Changes to these paths are suspect.", panel="Trials"),
+    list[str] | None, of_trials("--protect", metavar="GLOB", text="Changes to these paths are suspect.")
 ]
 JudgeModel = Annotated[
-    str | None,
-    option("--judge-model", metavar="PROVIDER/MODEL", text="For tasks that have a judge.", panel="Trials"),
+    str | None, of_trials("--judge-model", metavar="PROVIDER/MODEL", text="For tasks that have a judge.")
 ]
-JudgeBaseUrl = Annotated[
-    str | None, option("--judge-base-url", metavar="URL", text="The judge's server.", panel="Trials")
-]
+JudgeBaseUrl = Annotated[str | None, of_trials("--judge-base-url", metavar="URL", text="The judge's server.")]
 NoKeepWork = Annotated[
-    bool, option("--no-keep-work", text="Do not store the agent's changes with each trial.", panel="Trials")
+    bool, of_trials("--no-keep-work", text="Do not store the agent's changes with each trial.")
 ]
 NoInstallCache = Annotated[
-    bool, option("--no-install-cache", text="The tests run their installs in every trial.", panel="Trials")
+    bool, of_trials("--no-install-cache", text="The tests run their installs in every trial.")
 ]
-HostNetwork = Annotated[
-    bool, option("--host-network", text="Public tasks share the host's network.", panel="Trials")
-]
+HostNetwork = Annotated[bool, of_trials("--host-network", text="Public tasks share the host's network.")]
 AllowPrivileged = Annotated[
-    bool,
-    option("--allow-privileged", text="Compose files may use privileges and host mounts.", panel="Trials"),
+    bool, of_trials("--allow-privileged", text="Compose files may use privileges and host mounts.")
 ]
+# The settings that take their flag's value as it is.
+_TRIAL_SETTINGS = (
+    "verifier_mode", "reward_key", "timeout_multiplier", "tampering",
+    "judge_model", "judge_base_url", "host_network", "allow_privileged",
+)  # fmt: skip
 
 
 def trial_flags(context: typer.Context) -> dict[str, Any]:
     """Values for `TrialSettings`, from whichever of its flags the command declares under these names."""
-    names = (
-        "verifier_mode",
-        "reward_key",
-        "timeout_multiplier",
-        "host_network",
-        "allow_privileged",
-        "tampering",
-        "judge_model",
-        "judge_base_url",
-    )
+    params = context.params
     flags = given(
-        **{name: context.params.get(name) for name in names},
-        replace_images=pairs(context.params.get("replace_image"), "--replace-image"),
-        protect=list(context.params.get("protect") or ()),
+        **{name: params.get(name) for name in _TRIAL_SETTINGS},
+        replace_images=pairs(params.get("replace_image"), "--replace-image"),
+        protect=list(params.get("protect") or ()),
     )
-    return flags | {
-        name: False for name in ("keep_work", "install_cache") if context.params.get(f"no_{name}")
-    }
+    return flags | {name: False for name in ("keep_work", "install_cache") if params.get(f"no_{name}")}
 
 
 def new_command() -> typer.Typer:
@@ -164,3 +131,11 @@ def given(**values: Any) -> dict[str, Any]:
     return {
         name: value for name, value in values.items() if value is not False and value not in (None, [], {})
     }
+
+
+def one_format(**flags: bool) -> str | None:
+    """The name of the flag that was given, of those that each choose a format."""
+    chosen = list(given(**flags))
+    if len(chosen) > 1:
+        raise InputError(f"--{chosen[0]} and --{chosen[1]} are two formats. Choose one.")
+    return chosen[0] if chosen else None

@@ -3,8 +3,12 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runner.common.errors import InputError
 from runner.common.text import printable
 
 if TYPE_CHECKING:
@@ -86,3 +90,17 @@ def warn(message: object) -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def print_file(text: str) -> None:
+    """Print the text of a file, such as Markdown, which is UTF-8 whatever the locale."""
+    sys.stdout.buffer.write(text.encode())
+
+
+@contextmanager
+def writing_to(output: Path) -> Iterator[None]:
+    """Turn a failure to write the file that -o names into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{output} cannot be written: {error.strerror}. Choose another with -o.") from None

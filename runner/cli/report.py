@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from runner.cli.options import Json, MinMean, new_command
-from runner.cli.output import console, note, print_table, short_path, warn
+from runner.cli import options
+from runner.cli.output import console, note, print_file, print_table, short_path, warn, writing_to
 from runner.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from runner.report.model import Report
     from runner.report.tables import Table
 
-app = new_command()
+app = options.new_command()
 METADATA = "metadata."
 MOST_CHANGED = 5
 
@@ -36,47 +37,42 @@ class _Contents:
 
 @app.command(epilog="Example: runner report jobs/nightly --baseline openai/gpt-6.1-sol --markdown")
 def report(
-    jobs: Annotated[
-        list[Path], typer.Argument(metavar="JOB", help="Job folders or shards, ours or Harbor's.")
-    ],
+    jobs: Annotated[list[Path], Argument(metavar="JOB", help="Job folders or shards, ours or Harbor's.")],
     baseline: Annotated[
-        str | None,
-        typer.Option(metavar="AGENT", help="Compare the other agents with this one, task by task."),
+        str | None, Option(metavar="AGENT", help="Compare the other agents with this one, task by task.")
     ] = None,
     by: Annotated[
         str,
-        typer.Option(
-            metavar="WHAT",
-            help="Add a table by task, trial or metadata.KEY. For --csv, what a row is.",
-        ),
+        Option(metavar="WHAT", help="Add a table by task, trial or metadata.KEY. For --csv, what a row is."),
     ] = "agent",
-    min_mean: MinMean = None,
+    min_mean: Annotated[float | None, options.min_mean()] = None,
     mix_versions: Annotated[
-        bool, typer.Option("--mix-versions", help="Treat tasks of one name as one task, even if edited.")
+        bool, Option("--mix-versions", help="Treat tasks of one name as one task, even if edited.")
     ] = False,
-    as_markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    as_json: Json = False,
-    as_junit: Annotated[
-        bool, typer.Option("--junit", help="Print JUnit XML, a case for each trial.")
-    ] = False,
-    as_html: Annotated[
-        bool, typer.Option("--html", help="Write one self-contained page, report.html.")
-    ] = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_json: options.Json = False,
+    as_junit: Annotated[bool, Option("--junit", help="Print JUnit XML, a case for each trial.")] = False,
+    as_html: Annotated[bool, Option("--html", help="Write one self-contained page, report.html.")] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")
     ] = None,
 ) -> None:
     """Show mean scores with their intervals, errors, flags, metrics, pass@k and cost."""
     # Trials are many small objects that all stay in use. Collecting them is a third of the time.
     gc.disable()
+    from runner.records.store import REPORT
     from runner.report.categories import by_category
     from runner.report.lean import load_lean
     from runner.report.merge import merge
     from runner.report.model import build_report
 
-    forms = {"markdown": as_markdown, "csv": as_csv, "json": as_json, "junit": as_junit, "html": as_html}
-    form = _form(forms, output, jobs)
+    form = options.one_format(markdown=as_markdown, csv=as_csv, json=as_json, junit=as_junit, html=as_html)
+    if output and not form:
+        raise InputError("--output needs a format. Add --markdown, --csv, --json, --junit or --html.")
+    for job in jobs:
+        if job.suffix in (".html", ".csv", ".md", ".xml") and not job.is_dir():
+            raise InputError(f"{job} is not a job folder. To write the report there, use -o {job}.")
     key = by.removeprefix(METADATA) if by.startswith(METADATA) else ""
     if not key and by not in ("agent", "task", "trial"):
         raise InputError(f"--by is {by!r}. Write agent, task, trial or a key such as metadata.category.")
@@ -85,29 +81,21 @@ def report(
     loaded = [load_lean(job) for job in jobs]
     merged = merge(loaded, mix_versions=mix_versions)
     figures = build_report(merged, baseline)
-    contents = _Contents(
-        figures, merged, by, by_category(loaded, merged, key, figures.warnings) if key else []
-    )
+    categories = by_category(loaded, merged, key, figures.warnings) if key else []
+    contents = _Contents(figures, merged, by, categories)
     for warning in figures.warnings:
         warn(warning)
     if form is None:
         _print(contents)
+    elif output or as_html:
+        path, text = output or Path(REPORT), _render(form, contents)
+        with writing_to(path):
+            path.write_text(text, encoding="utf-8")
+        note(f"Wrote {path}")
     else:
-        _write(_render(form, contents), output or (Path("report.html") if as_html else None))
+        print_file(_render(form, contents))
     if min_mean is not None:
         _gate(merged, min_mean)
-
-
-def _form(flags: dict[str, bool], output: Path | None, jobs: list[Path]) -> str | None:
-    chosen = [name for name, given in flags.items() if given]
-    if len(chosen) > 1:
-        raise InputError(f"--{chosen[0]} and --{chosen[1]} are two formats. Choose one.")
-    if output and not chosen:
-        raise InputError("--output needs a format. Add --markdown, --csv, --json, --junit or --html.")
-    for job in jobs:
-        if job.suffix in (".html", ".csv", ".md", ".xml") and not job.is_dir():
-            raise InputError(f"{job} is not a job folder. To write the report there, use -o {job}.")
-    return chosen[0] if chosen else None
 
 
 def _extra_tables(contents: _Contents) -> list["Table"]:
@@ -132,7 +120,7 @@ def _print(contents: _Contents) -> None:
 
 
 def _render(form: str, contents: _Contents) -> str:
-    from runner.report import junit, markdown, spreadsheet
+    from runner.report import junit, markdown
 
     figures, trials = contents.figures, contents.merged.trials
     if form == "json":
@@ -147,6 +135,8 @@ def _render(form: str, contents: _Contents) -> str:
 
         # The page has its own tables of tasks and trials.
         return standalone_page(figures, trials, _extra_tables(contents) if contents.categories else [])
+    from runner.report import spreadsheet  # Only CSV needs pandas.
+
     if contents.categories:
         return spreadsheet.categories_csv(contents.categories)
     if contents.by == "trial":
@@ -168,15 +158,3 @@ def _gate(merged: "Merged", least: float) -> None:
         note(line)
     if lines:
         raise typer.Exit(1)
-
-
-def _write(text: str, output: Path | None) -> None:
-    if output is None:
-        # It is a file, so it is UTF-8 whatever the locale.
-        sys.stdout.buffer.write(text.encode())
-        return
-    try:
-        output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror}. Choose another with -o.") from None
-    note(f"Wrote {output}")

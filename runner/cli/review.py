@@ -1,17 +1,17 @@
-"""`runner review`"""
+"""`runner review`."""
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 from runner.cli import places
-from runner.cli.options import Json, new_command
-from runner.cli.output import cell, console, note, print_json
+from runner.cli.options import Json, new_command, one_format
+from runner.cli.output import cell, console, note, print_file, print_json, short_path
 from runner.common.errors import InputError
 from runner.common.text import count, listed
 
@@ -43,36 +43,31 @@ def review(
     registry_url: places.RegistryUrl = None,
     repo: places.Repo = None,
     as_json: Json = False,
-    as_markdown: Annotated[bool, typer.Option("--markdown", help="Print the reviewer's page.")] = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print the reviewer's page.")] = False,
     everything: Annotated[
-        bool, typer.Option("--all", help="List every task and finding, however many there are.")
+        bool, Option("--all", help="List every task and finding, however many there are.")
     ] = False,
     require: Annotated[
-        Required, typer.Option(metavar="draft|validated|ready", help="Exit 1 if a task's status is lower.")
+        Required, Option(metavar="draft|validated|ready", help="Exit 1 if a task's status is lower.")
     ] = Required.draft,
-    approve: Annotated[bool, typer.Option("--approve", help="Record your approval in reviews.json.")] = False,
-    by: Annotated[str, typer.Option(metavar="NAME", help="The person who approves.")] = "",
+    approve: Annotated[bool, Option("--approve", help="Record your approval in reviews.json.")] = False,
+    by: Annotated[str, Option(metavar="NAME", help="The person who approves.")] = "",
     model: Annotated[
-        str | None,
-        typer.Option("--model", "-m", metavar="PROVIDER/MODEL", help="Get a model's opinion too."),
+        str | None, Option("--model", "-m", metavar="PROVIDER/MODEL", help="Get a model's opinion too.")
     ] = None,
-    base_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="A compatible server for --model.")
-    ] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="A compatible server for --model.")] = None,
 ) -> None:
     """Read tasks, without starting anything, and report what is wrong with them."""
     from runner.authoring.review import run
     from runner.authoring.review.markdown import to_markdown
 
-    if as_json and as_markdown:
-        raise InputError("--json and --markdown are two formats. Choose one.")
+    one_format(json=as_json, markdown=as_markdown)
     if approve != bool(by.strip()):
         raise InputError("--approve and --by go together, as in: --approve --by 'Your Name'")
     if base_url and not model:
         raise InputError("--base-url is the server for --model. Name a model, or leave it out.")
-    result = run.review_tasks(
-        places.required_places(context, paths), require=require.value, recursive=recursive
-    )
+    folders = places.required_places(context, paths)
+    result = run.review_tasks(folders, require=require.value, recursive=recursive)
     if approve:
         result = run.approve(result, by)
         for refused, outcome in ((False, "approval recorded"), (True, "not approved, since an error stands")):
@@ -85,8 +80,7 @@ def review(
     if as_json:
         print_json(result.to_json())
     elif as_markdown:
-        # The page is a file, so it is UTF-8 whatever the locale.
-        sys.stdout.buffer.write(to_markdown(result).encode())
+        print_file(to_markdown(result))
     else:
         print_review(result, in_full=everything or len(result.tasks) <= MOST_LISTED)
     if not result.ok:
@@ -95,7 +89,7 @@ def review(
 
 def print_review(result: "Review", *, in_full: bool) -> None:
     out = console()
-    for text in [describe(task, task.findings) for task in result.tasks] if in_full else _in_brief(result):
+    for text in [_describe(task, task.findings) for task in result.tasks] if in_full else _in_brief(result):
         out.print(text, soft_wrap=True)
     findings = [finding for task in result.tasks for finding in task.findings]
     errors = sum(finding.severity == "error" for finding in findings)
@@ -120,18 +114,18 @@ def _in_brief(result: "Review") -> list["Text"]:
         findings = [one for one in task.findings if is_early(f"{one.severity} {one.id}")]
         falls_short = not task.meets_requirement and is_early(f"not {task.required}")
         if findings or falls_short or task.model_opinions:
-            texts.append(describe(task, findings))
+            texts.append(_describe(task, findings))
     if more := [f"{n - MOST_ALIKE:,} more {kind}" for kind, n in sorted(seen.items()) if n > MOST_ALIKE]:
         texts.append(cell(f"Not shown: {', '.join(more)}."))
     statuses = ", ".join(f"{n:,} {name}" for name, n in Counter(t.status for t in result.tasks).most_common())
     return [*texts, cell(f"{statuses}. --all lists every task and finding.")]
 
 
-def describe(task: "TaskReview", findings: Sequence["Finding"]) -> "Text":
+def _describe(task: "TaskReview", findings: Sequence["Finding"]) -> "Text":
     text = cell(task.task, "bold") + cell(f"  {task.status}", "green" if task.ok else "red")
     text += cell(f" ({task.status_reason})\n", "dim")
     for finding in findings:
-        place = os.path.normpath(task.path / finding.file).removeprefix(os.getcwd() + os.sep)
+        place = short_path(os.path.normpath(task.path / finding.file))
         text += cell(f"  {finding.severity} {finding.id}", "red" if finding.severity == "error" else "yellow")
         text += cell(f"  {place}:{finding.line}\n    {finding.message}\n    Fix: {finding.fix}\n")
     for finding in task.waived:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
-from runner.cli.options import Json, new_command, option
+from runner.cli.options import Json, new_command
 from runner.cli.output import cell, console, short_path, warn
 from runner.common.text import count
 
@@ -29,12 +29,12 @@ MOST_WARNINGS = 10
 
 @app.command(epilog="Example: runner scan jobs/nightly --grep 'pip install'")
 def scan(
-    jobs: Annotated[list[Path], typer.Argument(metavar="JOB", help="Job folders, ours or Harbor's.")],
+    jobs: Annotated[list[Path], Argument(metavar="JOB", help="Job folders, ours or Harbor's.")],
     grep: Annotated[
         str | None,
-        option("--grep", metavar="REGEX", text="Also find this in what agents said, ran, saw and changed."),
+        Option("--grep", metavar="REGEX", help="Also find this in what agents said, ran, saw and changed."),
     ] = None,
-    everything: Annotated[bool, option("--all", text="List every finding, however many there are.")] = False,
+    everything: Annotated[bool, Option("--all", help="List every finding, however many there are.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find trials that looked for tests or solutions, wrote rewards, edited tests or were flagged."""
@@ -93,11 +93,9 @@ def _describe(findings: list["ScanFinding"]) -> "Text":
     from runner.cli.trial_text import number, title
 
     first = findings[0]
-    text = cell(f"{title(first)}: score {number(first.score)}", "bold") + cell(
-        f"\n  in {short_path(first.dir)}\n"
-    )
+    text = cell(f"{title(first)}: score {number(first.score)}", "bold")
+    text += cell(f"\n  in {short_path(first.dir)}\n")
     for one in findings:
-        where = f", turn {one.turn}" if one.turn else f":{one.line}" if one.line else ""
-        text += cell(f"  {one.kind}", "yellow") + cell(f"  {one.file}{where}\n", "dim")
+        text += cell(f"  {one.kind}", "yellow") + cell(f"  {one.place}\n", "dim")
         text += cell(f"    {' '.join(one.evidence.split())}\n")
     return text

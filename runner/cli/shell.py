@@ -1,10 +1,10 @@
-"""`runner shell`"""
+"""`runner shell`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from runner.cli import options, places
 from runner.cli.output import note
@@ -17,7 +17,7 @@ app = options.new_command()
 )
 def shell(
     context: typer.Context,
-    path: Annotated[Path, typer.Argument(metavar="TASK", help="A bundle.")],
+    path: Annotated[Path, Argument(metavar="TASK", help="A bundle.")],
     seed: options.Seed = None,
     row: Annotated[
         str | None, Option(metavar="ID", help="The row of a table task. Default: the first.")

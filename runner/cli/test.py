@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
 from runner.cli.options import Json, new_command
 from runner.cli.output import print_json, warn
@@ -34,35 +35,29 @@ class Format(StrEnum):
 
 @app.command(epilog="Example: runner test agent.yaml --parallel-test-cases 4 --output report.xml")
 def test(
-    agent_yaml: Annotated[
-        Path, typer.Argument(metavar="AGENT_YAML", help="The agent and its test cases.")
-    ] = Path("agent.yaml"),
+    agent_yaml: Annotated[Path, Argument(metavar="AGENT_YAML", help="The agent and its test cases.")] = Path(
+        "agent.yaml"
+    ),
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write the report here.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Also write the report here.")
     ] = None,
     form: Annotated[
         Format | None,
-        typer.Option(
+        Option(
             "--format",
             metavar="json|markdown|junit|html",
             help="Of --output. Default: markdown for .md, junit for .xml, html for .html, else json.",
         ),
     ] = None,
-    parallel_test_cases: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Cases at once.")
-    ] = None,
-    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="The limit for each turn.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run only the first N cases.")] = None,
+    parallel_test_cases: Annotated[int | None, Option(min=1, metavar="N", help="Cases at once.")] = None,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="The limit for each turn.")] = None,
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Run only the first N cases.")] = None,
     script: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="Take the replies from this file instead of a model. Needs no key."
-        ),
+        Option(metavar="FILE", help="Take the replies from this file instead of a model. Needs no key."),
     ] = None,
-    verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Show every turn, reply and argument.")
-    ] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show only the summary.")] = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Show every turn, reply and argument.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show only the summary.")] = False,
     as_json: Json = False,
 ) -> None:
     """Test an agent's replies and tool calls in multi-turn conversations."""

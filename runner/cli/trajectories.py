@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from runner.cli.options import new_command
-from runner.cli.output import note, warn
+from runner.cli.output import note, warn, writing_to
 from runner.common.errors import InputError, RunnerError
+from runner.common.text import count
 
 if TYPE_CHECKING:
     from runner.records.trial import TrialResult
@@ -23,22 +24,20 @@ _LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 @app.command(epilog="Example: runner trajectories jobs/nightly --min-score 1 -o train.jsonl")
 def trajectories(
-    jobs: Annotated[list[Path], typer.Argument(metavar="JOB", help="Job folders, ours or Harbor's.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")],
+    jobs: Annotated[list[Path], Argument(metavar="JOB", help="Job folders, ours or Harbor's.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Write to this file.")],
     min_score: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="Leave out the trials that scored less.")
+        float | None, Option(metavar="SCORE", help="Leave out the trials that scored less.")
     ] = None,
     include_flagged: Annotated[
-        bool, typer.Option("--include-flagged", help="Keep the trials that have flags, such as for cheating.")
+        bool, Option("--include-flagged", help="Keep the trials that have flags, such as for cheating.")
     ] = False,
     text_arguments: Annotated[
-        bool,
-        typer.Option("--text-arguments", help="Write a tool call's arguments as JSON text, as OpenAI does."),
+        bool, Option("--text-arguments", help="Write a tool call's arguments as JSON text, as OpenAI does.")
     ] = False,
 ) -> None:
     """Write conversations as JSONL, in the chat form that fine-tuning tools read."""
     from runner.common.files import writing_atomic
-    from runner.common.text import count
     from runner.records.job import load_job
     from runner.report.fine_tuning import training_rows
 
@@ -72,17 +71,12 @@ def trajectories(
 
     for problem in (problem for job in loaded for problem in job.problems):
         warn(problem)
-    try:
-        with writing_atomic(output) as file:
-            file.writelines(lines())
-            if not written:
-                raise RunnerError(f"There is no conversation to write, so {output} was not written.{rest()}")
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror}. Choose another with -o.") from None
-    note(
-        f"Wrote {count(written.total(), 'conversation')} of {count(len(written), 'trial')} "
-        f"to {output}.{rest()}"
-    )
+    with writing_to(output), writing_atomic(output) as file:
+        file.writelines(lines())
+        if not written:
+            raise RunnerError(f"There is no conversation to write, so {output} was not written.{rest()}")
+    conversations, trials = count(written.total(), "conversation"), count(len(written), "trial")
+    note(f"Wrote {conversations} of {trials} to {output}.{rest()}")
 
 
 def _why_not(trial: "TrialResult", min_score: float | None, include_flagged: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""`runner validate`"""
+"""`runner validate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -37,8 +37,8 @@ def validate(
     ] = None,
     record: Annotated[bool, Option("--record", help="Store the outcome in each reviews.json.")] = False,
     backend: options.BackendName = None,
-    parallel: options.Parallel = 4,
-    jobs_dir: options.JobsDir = Path("jobs"),
+    parallel: Annotated[int, options.parallel()] = 4,
+    jobs_dir: Annotated[Path, options.jobs_dir()] = Path("jobs"),
     verifier_mode: options.VerifierMode = None,
     reward_key: options.RewardKey = None,
     timeout_multiplier: options.TimeoutMultiplier = None,

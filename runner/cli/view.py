@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 from runner.cli.options import new_command
 from runner.cli.output import note, warn
@@ -20,14 +20,12 @@ app = new_command()
 @app.command(epilog="Example: runner view jobs")
 def view(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A job, a trial, or a folder with jobs, tasks or reports.")
+        Path, Argument(metavar="DIR", help="A job, a trial, or a folder with jobs, tasks or reports.")
     ] = Path(),
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[
         int | None,
-        typer.Option(
-            "--port", "-p", min=0, max=65535, metavar="PORT", help="Default: the first free from 8080."
-        ),
+        Option("--port", "-p", min=0, max=65535, metavar="PORT", help="Default: the first free from 8080."),
     ] = None,
 ) -> None:
     """Browse jobs, trials, tasks and test reports in a local web app."""

@@ -55,19 +55,13 @@ def cost_chart(report: Report) -> Chart | None:
     def y(score: float) -> float:
         return round(BOTTOM - (score - low) / (high - low) * (BOTTOM - TOP), 1)
 
-    points = [
-        ChartPoint(
-            index,
-            x(cost),
-            y(score.mean),
-            *(y(score.mean if end is None else end) for end in (score.low, score.high)),
-        )
-        for index, score, cost in priced
-    ]
+    points = []
+    for index, score, cost in priced:
+        ends = (y(score.mean if end is None else end) for end in (score.low, score.high))
+        points.append(ChartPoint(index, x(cost), y(score.mean), *ends))
     levels = [low + (high - low) * quarter / 4 for quarter in range(5)]
-    return Chart(
-        points, [(x(t), f"${t:g}") for t in ticks], [(y(s), f"{s:.3g}") for s in levels], logarithmic
-    )
+    x_ticks = [(x(cost), f"${cost:g}") for cost in ticks]
+    return Chart(points, x_ticks, [(y(level), f"{level:.3g}") for level in levels], logarithmic)
 
 
 def _powers(least: float, most: float) -> list[float]:

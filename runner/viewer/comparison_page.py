@@ -1,7 +1,6 @@
 """The page of two jobs side by side, with the figures of `runner compare`."""
 
 from functools import lru_cache
-from pathlib import Path
 
 from runner.common.errors import InputError
 from runner.common.limits import TOLERANCE
@@ -24,11 +23,10 @@ def comparison_page(folder: Folder, jobs: Jobs, query: Query) -> str:
     )
     running = base.running or new.running
     found = _compare(base, new, query.one("base_agent"), query.one("new_agent"), running)
-    words = query.one("q").strip().casefold()
     sections = []
     for number, pair in enumerate(found.pairs):
-        tasks = [task for task in pair.tasks if words in task.task.casefold()]
-        unscored = [task for task in pair.unscored if words in task.task.casefold()]
+        tasks = [task for task in pair.tasks if query.finds(task.task)]
+        unscored = [task for task in pair.unscored if query.finds(task.task)]
         pages = paged(tasks, query.one(f"page{number}")), paged(unscored, query.one(f"unscored{number}"))
         sections.append((pair, *pages))
     return render(
@@ -39,9 +37,9 @@ def comparison_page(folder: Folder, jobs: Jobs, query: Query) -> str:
         new=new,
         base_agents=_agents(base),
         new_agents=_agents(new),
-        words=comparison_tables,
+        tables=comparison_tables,
         tolerance=TOLERANCE,
-        name=lambda path: folder.name(Path(path)),
+        name=folder.name,
         query=query,
         live=running,
     )

@@ -11,10 +11,10 @@ def conversation_page(folder: Folder, query: Query) -> str:
     if not looks_like_report(folder, path):
         raise NotFound(f"{query.one('at')} is not a report of `runner test`.")
     report = load_report(path)
-    show, words = query.one("show"), query.one("q").strip().casefold()
+    show = query.one("show")
     cases = [
         (index, case)
         for index, case in enumerate(report.results)
-        if show in ("", "passed" if case.passed else "failed") and words in case.title(index).casefold()
+        if show in ("", "passed" if case.passed else "failed") and query.finds(case.title(index))
     ]
     return render("conversation.html", report=report, cases=paged(cases, query.one("page")), query=query)

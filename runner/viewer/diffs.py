@@ -118,7 +118,7 @@ class Differ:
         kinds = Counter(line.kind for line in lines)
         diff.added, diff.removed = kinds["added"], kinds["removed"]
         shown = lines[: min(LINES_IN_A_FILE, self._lines_left)]
-        diff.lines = [DiffLine(kind, _spelt(text, kind)) for kind, text in shown]
+        diff.lines = [DiffLine(kind, _shown_line(text, kind)) for kind, text in shown]
         self._lines_left -= len(shown)
         if more := len(lines) - len(shown):
             diff.notes.append(f"{more:,} more lines are not shown.")
@@ -126,7 +126,7 @@ class Differ:
 
 
 def _split(changes: Sequence[FileChange], suspects: str) -> tuple[list[FileChange], list[FileChange]]:
-    """The agent's own edits, the most telling first, and what installers wrote. Folders are left out."""
+    """The agent's own edits, suspect ones first, and what installers wrote. Folders are left out."""
     named = set(re.findall(r"/[^\s,()]*[^\s,().:]", suspects))
     environments = tuple(
         posixpath.dirname(one.path) + f"/{part}"
@@ -168,7 +168,7 @@ def _lines(content: bytes | None) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", (content or b"")[:FILE_BYTES].decode(errors="replace"))
 
 
-def _spelt(line: str, kind: str) -> str:
+def _shown_line(line: str, kind: str) -> str:
     text = line.removesuffix("\n")
     if len(text) > LONGEST_LINE:
         return f"{text[:LONGEST_LINE]} [... {len(text) - LONGEST_LINE:,} more characters]"
@@ -177,8 +177,8 @@ def _spelt(line: str, kind: str) -> str:
 
 def diff_lines(old: list[str], new: list[str]) -> Iterator[DiffLine]:
     """A unified diff, in time that is linear past `MOST_PAIRS`."""
-    start = max(0, _alike(old, new) - CONTEXT)
-    end = max(0, _alike(old[start:][::-1], new[start:][::-1]) - CONTEXT)
+    start = max(0, _common_start(old, new) - CONTEXT)
+    end = max(0, _common_start(old[start:][::-1], new[start:][::-1]) - CONTEXT)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     groups: Sequence[Sequence[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
     if len(old) * len(new) <= MOST_PAIRS:
@@ -194,7 +194,7 @@ def diff_lines(old: list[str], new: list[str]) -> Iterator[DiffLine]:
                 yield from (DiffLine("added", line) for line in new[new_start:new_end])
 
 
-def _alike(old: list[str], new: list[str]) -> int:
+def _common_start(old: list[str], new: list[str]) -> int:
     """How many lines the two have in common at their start."""
     pairs = enumerate(zip(old, new, strict=False))
     return next((number for number, (one, other) in pairs if one != other), min(len(old), len(new)))

@@ -14,6 +14,7 @@ from runner.records.plan import Plan
 from runner.records.trial import TrialResult, step_folder
 from runner.report.scan.findings import ScanFinding, ScanKind
 from runner.report.scan.trials import Scanner, is_one_file
+from runner.viewer.folder import is_plain_name
 
 KINDS = [kind for kind in get_args(ScanKind) if kind != "grep"]
 # How long a page waits for a scan, before it shows what has been found so far.
@@ -24,14 +25,11 @@ class JobScan:
     """Scans each trial once, and keeps the findings."""
 
     def __init__(self) -> None:
-        self._scanner = Scanner()
+        self.scanner = Scanner()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         # By each scanned trial's folder. Flags are not repeated here.
         self.found: dict[Path | None, list[ScanFinding]] = {}
-
-    def warnings(self) -> list[str]:
-        return self._scanner.warnings()
 
     def advance(self, job: Job) -> int:
         """Scan for a little while, go on in the background, and return how many trials are left."""
@@ -48,9 +46,9 @@ class JobScan:
                 continue
             found = []
             if _is_plain(trial):
-                found = self._scanner.trial(trial, is_one_file=is_one_file(trial.agent, plan))
+                found = self.scanner.trial(trial, is_one_file=is_one_file(trial.agent, plan))
             else:
-                self._scanner.problems.append(f"{trial.dir} holds a link or a pipe, and was not scanned.")
+                self.scanner.problems.append(f"{trial.dir} holds a link or a pipe, and was not scanned.")
             self.found[trial.dir] = [finding for finding in found if finding.kind in KINDS]
 
 
@@ -68,7 +66,7 @@ def _is_plain(trial: TrialResult) -> bool:
     """Whether a scan would stay inside the trial's folder, and open only regular files."""
     assert trial.dir
     for step in trial.steps:
-        if "/" in step.name or "\0" in step.name or step.name == "..":
+        if not is_plain_name(step.name):
             return False
         folder = step_folder(trial.dir, step.name, len(trial.steps))
         if any(map(os.path.islink, (trial.dir / "steps", folder, folder / "agent"))):

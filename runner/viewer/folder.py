@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runner.common.errors import InputError
+from runner.records import store
+from runner.records.trial import TrialResult
 
 
 class NotFound(InputError):
@@ -29,8 +31,8 @@ class Folder:
             raise NotFound(f"There is no {name} in this folder.")
         return path
 
-    def name(self, path: Path) -> str:
-        return str(path.relative_to(self.root))
+    def name(self, path: Path | str) -> str:
+        return str(Path(path).relative_to(self.root))
 
     def open(self, path: Path) -> BinaryIO:
         """Open a regular file, a part at a time, so that even a link swapped in meanwhile is refused."""
@@ -66,3 +68,15 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
             return sorted(found, key=lambda entry: entry.name)
     except OSError:
         return []
+
+
+def read_unlinked_trial(folder: Path) -> TrialResult:
+    """Read a trial's result. Raises InputError if it is damaged, or if it or its folder is a link."""
+    if os.path.islink(folder) or os.path.islink(f"{folder}/result.json"):
+        raise InputError(f"{folder} is reached through a link, and is left out.")
+    return store.read_trial(folder)
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a name from a result file, such as a step's, cannot lead out of the trial's folder."""
+    return "/" not in name and "\0" not in name and name != ".."

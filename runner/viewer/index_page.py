@@ -12,7 +12,7 @@ from runner.records import store
 from runner.records.job import load_job
 from runner.records.test_report import SuiteSummary, load_report
 from runner.records.trial import Status
-from runner.viewer.folder import Folder, NotFound, entries
+from runner.viewer.folder import Folder, NotFound, entries, read_unlinked_trial
 from runner.viewer.jobs import Stamp, is_plain_job, modified, stamp, started_at, trial_folders
 from runner.viewer.render import Query, paged, render
 from runner.viewer.validation import read_validation
@@ -50,9 +50,8 @@ class Contents:
 def index_page(folder: Folder, query: Query) -> str:
     found = Contents()
     _search(folder, folder.root, DEPTH, found)
-    jobs = paged(
-        sorted(found.jobs, key=lambda job: modified(job / "config.json"), reverse=True), query.one("page")
-    )
+    found.jobs.sort(key=lambda job: modified(job / "config.json"), reverse=True)
+    jobs = paged(found.jobs, query.one("page"))
     rows, reports, problems = [], [], []
     for path in jobs.rows:
         try:
@@ -133,7 +132,7 @@ def _status(trial: str, *, ours: bool) -> Status | None:
     if os.path.lexists(f"{trial}/reward.json") if ours else not os.path.lexists(f"{trial}/exception.txt"):
         return "graded"
     try:
-        return None if os.path.islink(f"{trial}/result.json") else store.read_trial(Path(trial)).status
+        return read_unlinked_trial(Path(trial)).status
     except InputError:
         return None
 

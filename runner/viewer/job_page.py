@@ -45,10 +45,11 @@ def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
     running = tuple(job for job in chosen if job.running)
     words, mix = query.one("q").strip().casefold(), bool(query.one("mix"))
     agents, merged, report = _narrowed(chosen, running, mix, words, query.one("agent"), query.one("baseline"))
-    unscanned = sum(job.scan.advance(job) for job in chosen) if query.one("finding") else 0
+    scanned = chosen if query.one("finding") else ()
+    unscanned = sum(job.scan.advance(job) for job in scanned)
     findings = ChainMap(*(job.scan.found for job in chosen))
     validation = read_validation(chosen[0].dir) if len(chosen) == 1 and chosen[0].is_validation else None
-    checked = [task for task in validation.tasks if words in task.task.casefold()] if validation else []
+    checked = [task for task in validation.tasks if query.finds(task.task)] if validation else []
     return render(
         "job.html",
         **_figures(report),
@@ -57,14 +58,14 @@ def job_page(folder: Folder, jobs: Jobs, query: Query) -> str:
         extra=[],
         changed=paged(report.changed_scores, query.one("changed"), MOST_CHANGED),
         query=query,
-        name=lambda path: folder.name(Path(path)),
+        name=folder.name,
         all_agents=agents,
         shows=list(SHOW),
         flags=[ANY, *sorted({kind for row in report.agents for kind in row.flags})],
         finding_kinds=[ANY, *KINDS],
         findings=lambda trial: _findings(trial, query, findings),
         unscanned=unscanned,
-        scan_warnings=[line for job in chosen for line in job.scan.warnings() if query.one("finding")],
+        scan_warnings=[line for job in scanned for line in job.scan.scanner.warnings()],
         owners=_owners(folder, chosen),
         comparable=are_comparable(chosen),
         validation=validation,
@@ -97,9 +98,9 @@ def _listed(trials: list[TrialResult], query: Query, findings: Findings) -> list
     listed = [t for t in trials if wanted(t) and task in ("", t.task) and by in ("", t.agent)]
     if flag := query.one("flag"):
         listed = [trial for trial in listed if any(flag in (ANY, one.kind) for one in trial.flags)]
-    return (
-        [trial for trial in listed if _findings(trial, query, findings)] if query.one("finding") else listed
-    )
+    if query.one("finding"):
+        listed = [trial for trial in listed if _findings(trial, query, findings)]
+    return listed
 
 
 def _findings(trial: TrialResult, query: Query, findings: Findings) -> list[ScanFinding]:

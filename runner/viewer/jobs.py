@@ -13,7 +13,7 @@ from runner.records.job import Job, is_job, load_job, read_trials
 from runner.records.trial import TrialResult
 from runner.report.lean import made_lean
 from runner.viewer.findings import JobScan
-from runner.viewer.folder import Folder, NotFound, entries
+from runner.viewer.folder import Folder, NotFound, entries, read_unlinked_trial
 
 KEPT = 8
 
@@ -103,11 +103,7 @@ class ShownJob(Job):
         return read_trials(self.dir, self.plan, problems, self._read_trial)
 
     def _read_trial(self, folder: Path) -> TrialResult:
-        if known := self._unchanged.pop(folder.name, None):
-            return known
-        if os.path.islink(folder) or os.path.islink(f"{folder}/result.json"):
-            raise InputError(f"{folder} is reached through a link, and is left out.")
-        return made_lean(store.read_trial(folder))
+        return self._unchanged.pop(folder.name, None) or made_lean(read_unlinked_trial(folder))
 
 
 class Jobs:

@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from runner.common.limits import TOLERANCE
 from runner.common.text import count, printable
+from runner.grading.scoring import reaches
 from runner.report import tables
 
 HERE = Path(__file__).parent
@@ -29,6 +29,10 @@ class Query(dict[str, list[str]]):
 
     def one(self, name: str) -> str:
         return self.get(name, [""])[-1]
+
+    def finds(self, text: str) -> bool:
+        """Whether the text has what was typed in the page's search box."""
+        return self.one("q").strip().casefold() in text.casefold()
 
     def link(self, route: str, **changes: object) -> str:
         """The address of `route` with these parameters, some of them changed."""
@@ -60,15 +64,13 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
-def clip(text: object) -> str:
-    text, half = str(text), LONGEST_TEXT // 2
+def _pretty(value: object, indent: int | None = 2) -> str:
+    """The value as text or JSON. Of a long one, the start and the end."""
+    text = value if isinstance(value, str) else json.dumps(value, indent=indent, ensure_ascii=False)
     if len(text) <= LONGEST_TEXT:
         return text
+    half = LONGEST_TEXT // 2
     return f"{text[:half]}\n[... {len(text) - LONGEST_TEXT:,} characters left out ...]\n{text[-half:]}"
-
-
-def _pretty(value: object, indent: int | None = 2) -> str:
-    return clip(value if isinstance(value, str) else json.dumps(value, indent=indent, ensure_ascii=False))
 
 
 def _seconds(value: float | None) -> str:
@@ -99,14 +101,14 @@ def _heat(value: float | None) -> str:
     """The class that colours a cell. Only a full score has the last one, and only a zero the first."""
     if value is None:
         return "heat-none"
-    return f"heat-{0 if value <= 0 else 5 if value >= 1 - TOLERANCE else 1 + int(value * 4)}"
+    return f"heat-{0 if value <= 0 else 5 if reaches(value, 1) else 1 + int(value * 4)}"
 
 
 def _tone(score: float | None, status: str) -> str:
     """The class of the badge of a trial or a step. Only a full score is green."""
     if status != "graded":
         return status
-    return "good" if score is not None and score >= 1 - TOLERANCE else "plain"
+    return "good" if reaches(score, 1) else "plain"
 
 
 @cache

@@ -90,7 +90,6 @@ def host_allowed(header: str, bound: str, local: bool) -> bool:
     """Whether to answer a request with this Host header.
 
     A web page can point its own name at this machine and then read the replies, so names are checked.
-
     It cannot do that with an address. The port is not checked, since a tunnel may change it.
     """
     try:

@@ -1,12 +1,10 @@
 """The page of one task: what it asks, how it is scored, and how it has been checked."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
 
 from runner.bundle.load import inspect_task
-from runner.bundle.reviews import Reviews
 from runner.bundle.steps import drop_canary
 from runner.bundle.task import Task
 from runner.common import paths
@@ -17,19 +15,8 @@ from runner.viewer.folder import Folder, NotFound
 from runner.viewer.jobs import Jobs
 from runner.viewer.render import Query, render
 
-
-class Reviewed(Protocol):
-    """What `runner review` says of a task. Reviewing is a layer above this one, so it is passed in."""
-
-    @property
-    def status(self) -> str: ...
-    @property
-    def reviews(self) -> Reviews: ...
-    @property
-    def findings(self) -> Sequence[object]: ...
-
-
-Reviewer = Callable[[Path], Reviewed]
+# Gives what `runner review` says of a task. Reviewing is a layer above this one, so it is passed in.
+Reviewer = Callable[[Path], object]
 
 
 def task_page(folder: Folder, jobs: Jobs, review: Reviewer, query: Query) -> str:

@@ -17,7 +17,7 @@ from runner.records.trial import StepResult, TrialResult, step_folder
 from runner.report.flags import changed_score
 from runner.viewer.diffs import ChangesView, Differ
 from runner.viewer.findings import findings_of
-from runner.viewer.folder import Folder, NotFound, entries
+from runner.viewer.folder import Folder, NotFound, entries, is_plain_name
 from runner.viewer.jobs import job_above
 from runner.viewer.reasons import failing_lines, output_lines, tests_reasons
 from runner.viewer.render import Query, render
@@ -85,12 +85,7 @@ def trial_page(folder: Folder, query: Query) -> str:
 
 def _steps(path: Path, trial: TrialResult | None) -> list[tuple[str, StepResult | None, Path]]:
     if trial and trial.steps:
-        # A name from a result file must not lead out of the trial.
-        named = [
-            step
-            for step in trial.steps
-            if "/" not in step.name and "\0" not in step.name and step.name != ".."
-        ]
+        named = [step for step in trial.steps if is_plain_name(step.name)]
         return [(step.name, step, step_folder(path, step.name, len(trial.steps))) for step in named]
     begun = [] if os.path.islink(path / "steps") else entries(path / "steps")
     return [(entry.name, None, Path(entry.path)) for entry in begun] or [("main", None, path)]

@@ -10,7 +10,7 @@ from runner.common.errors import InputError
 from runner.records import store
 from runner.records.job import slot_of
 from runner.records.trial import TrialResult
-from runner.viewer.folder import entries
+from runner.viewer.folder import entries, read_unlinked_trial
 
 # Only a try's result says whose it is, so no more than this many of one task are read.
 MOST_READ = 2_000
@@ -35,7 +35,6 @@ def other_tries(job: Path, trial: TrialResult) -> list[TrialResult]:
 
 def _same_slot(trial: TrialResult, folders: list[Path]) -> Iterator[TrialResult]:
     for folder in folders[:MOST_READ]:
-        if folder != trial.dir and not (os.path.islink(folder) or os.path.islink(folder / "result.json")):
-            with suppress(InputError):
-                if slot_of(other := store.read_trial(folder)) == slot_of(trial):
-                    yield other
+        with suppress(InputError):
+            if folder != trial.dir and slot_of(other := read_unlinked_trial(folder)) == slot_of(trial):
+                yield other
