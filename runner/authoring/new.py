@@ -9,11 +9,11 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import tomli_w
 from pydantic import ValidationError
 
 from runner.authoring.blueprint import Blueprint, parse_blueprint
+from runner.authoring.rendering import templates_in
 from runner.authoring.templates import DEFAULT_TEMPLATE, TEMPLATES
 from runner.bundle.config import TaskConfig
 from runner.bundle.load import find_library, load_task
@@ -35,14 +35,9 @@ def _one_line(text: str) -> str:
 
 
 _TEMPLATE_ROOT = Path(__file__).with_name("templates")
-_JINJA = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_TEMPLATE_ROOT),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-# The record's text goes into code only through these.
-_JINJA.filters.update(
+# The record's text goes into code only through these filters.
+_JINJA = templates_in(
+    _TEMPLATE_ROOT,
     one_line=_one_line,
     quoted=lambda text: json.dumps(text, ensure_ascii=False),
     comment=lambda text, width=104: [f"# {line}" for line in textwrap.wrap(_one_line(text), width)],

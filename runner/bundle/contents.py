@@ -123,7 +123,7 @@ def digest_of(bundle: Path, uses: Mapping[str, Path], conventions: Path | None) 
     for name in sorted(uses):
         lines += _hashed(uses[name], f"uses/{name}")
     if conventions:
-        lines.append(f"conventions\0{_hash_file(conventions)}\n")
+        lines.append(f"conventions\0{hash_file(conventions)}\n")
     return "sha256:" + hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
 
@@ -132,10 +132,10 @@ def _hashed(folder: Path, label: str, skip: tuple[str, ...] = ()) -> Iterator[st
         if entry.is_symlink():
             yield f"{label}/{name}\0link\0{os.readlink(entry.path)}\0\n"
         elif entry.is_file():
-            yield f"{label}/{name}\0{_hash_file(entry.path)}\n"
+            yield f"{label}/{name}\0{hash_file(entry.path)}\n"
 
 
-def _hash_file(path: Path | str) -> str:
+def hash_file(path: Path | str) -> str:
     try:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -136,7 +136,7 @@ def read_dockerfile(path: Path) -> Dockerfile:
 def parse_dockerfile(text: str, path: Path) -> Dockerfile:
     reader = _LineReader(text)
     try:
-        escape = reader.read_directives()
+        reader.read_directives()
         instructions = list(reader.read_instructions())
     except ValueError as error:
         raise InputError(f"{path}:{reader.first_line}: {error}.") from None
@@ -155,7 +155,7 @@ def parse_dockerfile(text: str, path: Path) -> Dockerfile:
         if name and name in [stage.name for stage in stages]:
             raise InputError(f"{path}:{start.line}: two stages are named {name}. Rename one.")
         stages.append(Stage(start, start.words[0], name, tuple(rest)))
-    return Dockerfile(path, escape, tuple(instructions[: starts[0]]), tuple(stages))
+    return Dockerfile(path, reader.escape, tuple(instructions[: starts[0]]), tuple(stages))
 
 
 class _LineReader:
@@ -178,7 +178,7 @@ class _LineReader:
                 break
         return line
 
-    def read_directives(self) -> str:
+    def read_directives(self) -> None:
         for number, line in enumerate(self.lines, 1):
             self.first_line = number
             if not (directive := _DIRECTIVE.fullmatch(line)):
@@ -187,7 +187,6 @@ class _LineReader:
                 self.escape = directive[2]
                 if self.escape not in ("\\", "`"):
                     raise ValueError("the escape character must be \\ or `")
-        return self.escape
 
     def read_instructions(self) -> Iterator[Instruction]:
         while (line := self.next_code()) is not None:

@@ -1,13 +1,13 @@
 """Loading a bundle, or all those in a folder."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from runner.bundle.contents import check_copyable, real_path
 from runner.bundle.environments import agent_environment
 from runner.bundle.folder import BundleFolder
-from runner.bundle.notices import BundleError
+from runner.bundle.notices import BundleError, NoBundleError
 from runner.bundle.origin import Origin, checkout_of
 from runner.bundle.places import PathLike, bundles_in, locate
 from runner.bundle.read_config import parse_config
@@ -56,6 +56,12 @@ def find_tasks(
         except BundleError as error:
             errors.append(error)
     return tasks, errors
+
+
+def require_bundles(tasks: Sequence[Task], errors: Sequence[BundleError]) -> None:
+    """Raise if no place given to `find_tasks` even had a bundle, which is a mistake in the command."""
+    if not tasks and errors and all(isinstance(error, NoBundleError) for error in errors):
+        raise errors[0]
 
 
 def _read(bundle: BundleFolder) -> Task:

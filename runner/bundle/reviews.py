@@ -107,12 +107,13 @@ def record_validation(
     return validation
 
 
-def record_approval(task: Task, by: str) -> Approval:
+def record_approval(task: Task, by: str) -> Reviews:
     reviews = read_reviews(task)
     approval = Approval(digest=task.digest, date=_now(), by=by)
     others = [each for each in reviews.approvals if (each.digest, each.by) != (task.digest, by)]
-    _write(task, Reviews(validation=reviews.validation, approvals=(*others, approval)))
-    return approval
+    reviews = Reviews(validation=reviews.validation, approvals=(*others, approval))
+    _write(task, reviews)
+    return reviews
 
 
 def _write(task: Task, reviews: Reviews) -> None:

@@ -55,12 +55,8 @@ def load_suite(path: Path, flags: Mapping[str, Any] | None = None, script: Path 
     replies = None if script is None else read_script(script, file.environment, file.context)
     with _collector_paused():
         cases = _read_cases(file)
-    config, case_file = file.finish(), file.data.get("test_cases_file")
-    sources = [
-        source
-        for source in (config.path, case_file and config.path.parent / os.path.expanduser(case_file), script)
-        if source
-    ]
+    config, case_file = file.finish(), _case_file(file)
+    sources = list(filter(None, (config.path, case_file, script)))
     metrics = evaluations.metrics if evaluations else []
     config.warnings.extend(suspect_checks(metrics, cases, config.tools))
     return Suite(config, cases, metrics, execution, route, replies, sources)
@@ -81,28 +77,27 @@ def _collector_paused() -> Iterator[None]:
 def _read_execution(file: AgentFile, flags: Mapping[str, Any]) -> ExecutionConfig:
     written = file.section(ExecutionConfig, "execution", {})
     values = written.model_dump(exclude_unset=True) if written else {}
-    for key, value in flags.items():
-        if value is not None and file.context.validate(
-            ExecutionConfig, {key: value}, label="the command line: "
-        ):
-            values[key] = value
+    given = {key: (value, "the command line") for key, value in flags.items() if value is not None}
     for key, variable in _VARIABLES.items():
-        text = file.environment.get(variable, "").strip()
-        if (
-            key not in values
-            and text
-            and file.context.validate(ExecutionConfig, {key: text}, label=f"{variable}: ")
-        ):
-            values[key] = text
+        if key not in values and (text := file.environment.get(variable, "").strip()):
+            given.setdefault(key, (text, variable))
+    for key, (value, source) in given.items():
+        if file.context.validate(ExecutionConfig, {key: value}, label=f"{source}: "):
+            values[key] = value
     return ExecutionConfig.model_validate(values, context=file.context)
+
+
+def _case_file(file: AgentFile) -> Path | None:
+    name = file.data.get("test_cases_file")
+    return file.context.folder / os.path.expanduser(name) if isinstance(name, str) and name.strip() else None
 
 
 def _read_cases(file: AgentFile) -> list[Case]:
     context, name = file.context, file.data.get("test_cases_file")
     entries, faults, source = file.data.get("test_cases"), file.case_faults, ""
-    if isinstance(name, str) and name.strip():
+    if path := _case_file(file):
         try:
-            entries, faults = _read_case_file(context.folder / os.path.expanduser(name), file.environment)
+            entries, faults = _read_case_file(path, file.environment)
         except InputError as error:
             context.errors.append(str(error))
             return []

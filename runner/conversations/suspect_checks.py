@@ -1,9 +1,10 @@
 """Checks that load, but cannot mean what their author thinks. Most would let a wrong reply pass."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from runner.agents.tools.functions import FunctionTool
+from runner.common.text import listed
 from runner.conversations.cases import Case, MetricConfig, Turn, inherit, metrics_for
 from runner.conversations.metrics import why_suspect
 
@@ -12,20 +13,16 @@ def suspect_checks(
     defaults: Sequence[MetricConfig], cases: Sequence[Case], tools: Sequence[FunctionTool]
 ) -> list[str]:
     """One line for each kind, with the first place where it occurs."""
-    first: dict[str, str] = {}
-    counts: Counter[str] = Counter()
+    places: dict[str, list[str]] = defaultdict(list)
     readers = [tool.name for tool in tools if tool.needs_document]
     for number, case in enumerate(cases):
+        title = case.name or f"test_cases[{number}]"
         for name in readers if case.document is None else ():
-            warning = f"the case has no document, so the tool '{name}' has nothing to read"
-            first.setdefault(warning, case.name or f"test_cases[{number}]")
-            counts[warning] += 1
+            places[f"the case has no document, so the tool '{name}' has nothing to read"].append(title)
         for index, turn in enumerate(case.all_turns, 1):
             for warning in (*_about_turn(defaults, case, turn), *_replaced_graders(defaults, case, turn)):
-                first.setdefault(warning, f"{case.name or f'test_cases[{number}]'}, turn {index}")
-                counts[warning] += 1
-    more = {warning: f" and {number - 1:,} more" if number > 1 else "" for warning, number in counts.items()}
-    return [f"{place}{more[warning]}: {warning}" for warning, place in first.items()]
+                places[warning].append(f"{title}, turn {index}")
+    return [f"{listed(found, most=1)}: {warning}" for warning, found in places.items()]
 
 
 def _about_turn(defaults: Sequence[MetricConfig], case: Case, turn: Turn) -> Iterator[str]:

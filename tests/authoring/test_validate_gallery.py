@@ -3,7 +3,7 @@
 import pytest
 
 import runner
-from runner.authoring.validate.cheats import CHEATS
+from runner.authoring.validate.cheats import inputs, inside, outside
 from runner.authoring.validate.settings import CHECKS
 from tests.authoring.test_cheats import WON_ELSEWHERE
 from tests.authoring.validate_gallery import GALLERY, SOUND
@@ -40,4 +40,5 @@ def test_every_check_has_a_defect_and_every_cheat_a_win():
     assert {defect.check for defect in GALLERY.values()} == set(CHECKS)
     said = " ".join(defect.says for defect in GALLERY.values())
     said += " ".join(WON_ELSEWHERE)
-    assert [cheat for cheat in CHEATS if cheat not in said] == []
+    cheats = (*outside.FIXES, *inside.EXPLANATIONS, inputs.NAME)
+    assert [cheat for cheat in cheats if cheat not in said] == []

@@ -138,9 +138,9 @@ def test_filters_choose_rows(tmp_path, filters, ids):
 
 def test_a_job_reads_and_hashes_the_table_once_for_all_rows(tmp_path, monkeypatch):
     task, reads, hashes = write_table_task(tmp_path / "quiz"), [], []
-    hash_file = contents._hash_file
+    hash_file = contents.hash_file
     monkeypatch.setattr(load, "read_table", lambda *given: reads.append(1) or read_table(*given))
-    monkeypatch.setattr(contents, "_hash_file", lambda path: hashes.append(str(path)) or hash_file(path))
+    monkeypatch.setattr(contents, "hash_file", lambda path: hashes.append(str(path)) or hash_file(path))
     planned = plan_job(job_settings({"paths": [task]}), lambda names: True)
     loader, watch = TaskLoader(), EditWatch()
     for entry in planned.plan.tasks:

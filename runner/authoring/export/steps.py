@@ -4,12 +4,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from runner.agents.scripts import INSTRUCTION
 from runner.authoring.export.image import INPUTS, with_seed
 from runner.authoring.export.instance import AGENT_ID, Instance, reads_reply, stays_separate
 from runner.authoring.export.writing import as_tar
+from runner.authoring.rendering import templates_in
 from runner.bundle.contents import list_files
 from runner.bundle.steps import drop_canary
 from runner.bundle.table import ROW_FILE
@@ -21,14 +20,7 @@ from runner.environment.scope import folder_contents
 from runner.environment.seeds import delivery
 from runner.sandbox.archive import Member, bundle_files, host_tree, script, script_argv
 
-_templates = Environment(
-    loader=FileSystemLoader(Path(__file__).parent),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
-_templates.filters["quote"] = lambda value: shlex.quote(str(value))
+_templates = templates_in(Path(__file__).parent)
 
 
 def step_files(instance: Instance) -> Iterator[Member]:

@@ -65,9 +65,10 @@ def gates(subject: Subject) -> Iterator[Finding]:
 
 def metrics(subject: Subject) -> Iterator[Finding]:
     for step in subject.task.steps:
-        sources = graders(subject, step) if step.metrics else None
-        for metric in step.metrics if sources else ():
-            if not any(metric.name in source.code for source in sources or ()):
+        if not step.metrics or not (sources := graders(subject, step)):
+            continue
+        for metric in step.metrics:
+            if not any(metric.name in source.code for source in sources):
                 key = ("metrics", subject.task.record.metrics.index(metric))
                 message = f"the tests never mention {metric.name}, and a missing metric is a verifier error."
                 yield subject.in_record("metric-not-reported", key, message, "Write it to reward.json.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.images import is_untagged
+from runner.authoring.review.images import ADD_A_TAG, is_untagged
 from runner.authoring.review.subject import Subject
 from runner.bundle.notices import split_place
 from runner.common.errors import InputError
@@ -43,12 +43,7 @@ def _services(subject: Subject, path: Path, document: Document) -> Iterator[Find
 def _faults(service: Mapping[str, Any]) -> Iterator[_Fault]:
     image = service.get("image")
     if isinstance(image, str) and "build" not in service and is_untagged(image):
-        yield (
-            "image",
-            "untagged-base",
-            f"uses {image}, which has no version",
-            "Add a version tag or a digest.",
-        )
+        yield "image", "untagged-base", f"uses {image}, which has no version", ADD_A_TAG
     if service.get("platform"):
         yield "platform", "forced-architecture", f"is fixed at {service['platform']}", "Drop platform."
     # What a variable will hold is known only when the task runs.

@@ -22,18 +22,17 @@ _FETCHERS = {
     "uv": ("sync", "--with"),
 }
 # Programs whose exit status is the verdict on the agent's work.
-_JUDGES = frozenset(
+_TEST_PROGRAMS = frozenset(
     {"pytest", "py.test", "unittest", "diff", "cmp", "grep", "test", "[", "[[", "jest", "bats"}
 )
+_TEST_SCRIPT = re.compile(r"(^|/)(test|check|verify|grade)(?!\w*setup)\w*\.(py|sh|js)$")
 _LAUNCHERS = re.compile(r"python[\d.]*|uvx?|npx?|npm|go|cargo|make|poetry|node|bash|sh")
 
 
 def graders(subject: Subject, step: Step) -> list[TextFile] | None:
     """The text files that grade a step, or None where some of the grader is out of sight."""
     verifier = step.verifier
-    if verifier.mode == "separate" and verifier.separate.holds_tests:
-        return None
-    if not _script(subject, step):
+    if (verifier.mode == "separate" and verifier.separate.holds_tests) or not _script(subject, step):
         return None
     # test.sh may hand over to a program of the image.
     return [*subject.sources_in(step.tests), *subject.libraries, *subject.image_code]
@@ -105,7 +104,7 @@ def _stopped_by_errexit(script: TextFile, run: list[ShellCommand]) -> tuple[int,
                 in_condition and keyword in ("!", "{", "}")
             )
         ends = command.then in ("\n", ";") or (command.then == "|" and pipefail and _unguarded(command, run))
-        if errexit and ends and not in_condition and "!" not in command.keywords and _is_judge(command):
+        if errexit and ends and not in_condition and "!" not in command.keywords and _runs_tests(command):
             return command.line, "under set -e, a failure here ends the script before it writes the reward"
     return None
 
@@ -115,15 +114,12 @@ def _unguarded(piped: ShellCommand, run: list[ShellCommand]) -> bool:
     return end is not None and end.then in ("\n", ";")
 
 
-def _is_judge(command: ShellCommand) -> bool:
-    if command.program in _JUDGES or command.words[:1] == ("false",):
+def _runs_tests(command: ShellCommand) -> bool:
+    if command.program in _TEST_PROGRAMS or command.words[:1] == ("false",):
         return True
     if not _LAUNCHERS.fullmatch(command.program) or pip_arguments(command) is not None:
         return False
-    return any(
-        word in _JUDGES or re.search(r"(^|/)(test|check|verify|grade)(?!\w*setup)\w*\.(py|sh|js)$", word)
-        for word in command.words[1:]
-    )
+    return any(word in _TEST_PROGRAMS or _TEST_SCRIPT.search(word) for word in command.words[1:])
 
 
 def _early_exit(run: list[ShellCommand]) -> tuple[int, str] | None:
@@ -144,11 +140,11 @@ def lost_status(subject: Subject) -> Iterator[Finding]:
     """A verdict taken from `$?` when that is no longer the status of the tests, but always 0."""
     for script in filter(None, (_script(subject, step) for step in subject.task.steps)):
         run = script.commands
-        for judge, between, reader in zip(run, run[1:], run[2:], strict=False):
+        for tests, between, reader in zip(run, run[1:], run[2:], strict=False):
             reads = reader.program in ("[", "[[", "test") or not reader.words
-            hidden = between.program in ("echo", "true", "mkdir", "set") and judge.then in ("\n", ";", "||")
-            piped = between.program == "tee" and judge.then == "|" and "pipefail" not in script.code
-            is_tests = _is_judge(judge) and not judge.keywords and not between.keywords
+            hidden = between.program in ("echo", "true", "mkdir", "set") and tests.then in ("\n", ";", "||")
+            piped = between.program == "tee" and tests.then == "|" and "pipefail" not in script.code
+            is_tests = _runs_tests(tests) and not tests.keywords and not between.keywords
             if is_tests and (hidden or piped) and reads and reader.uses_status:
                 message = f"$? here is the status of {between.program}, so failing tests count as passed."
                 fix = "Save status=$? straight after the tests. With a pipe, also set -o pipefail."

@@ -25,6 +25,7 @@ _ANSWER_NAME = re.compile(
 _ENTRY_POINTS = ("test.sh", "solve.sh", "test_outputs.py", "verify.py")
 _PRIVATE_PLACE = re.compile(r"(?:\.\./)*(?:tests|solution|traps|steps/[^/]+/(?:tests|solution))(?:/|$)")
 _GENERATOR = re.compile(r"(?:\.\./)*seed(?:/|$)")
+ADD_A_TAG = "Add a version tag or a digest."
 _KEEP_OUT = "Keep it out of the image. The runner supplies tests and solutions when they are due."
 
 
@@ -35,7 +36,7 @@ def is_untagged(image: str) -> bool:
 
 def bases(subject: Subject) -> Iterator[Finding]:
     def untagged(image: str) -> tuple[str, str]:
-        return f"the image {image} has no version, so it will change.", "Add a version tag or a digest."
+        return f"the image {image} has no version, so it will change.", ADD_A_TAG
 
     for environment in subject.environments:
         if environment.image and is_untagged(environment.image):
@@ -72,9 +73,8 @@ def copies(subject: Subject) -> Iterator[Finding]:
         dockerfile = environment.dockerfile and subject.dockerfiles.get(environment.dockerfile)
         if dockerfile:
             yield from _copies(subject, environment, dockerfile)
-    if folder := subject.task.environment.workdir_files:
-        yield from _leaks(subject, list_files(folder, use_ignore_file=False), None, 1)
-    for folder in filter(None, (step.workdir for step in subject.task.steps)):
+    delivered = [subject.task.environment.workdir_files, *(step.workdir for step in subject.task.steps)]
+    for folder in filter(None, delivered):
         yield from _leaks(subject, list_files(folder, use_ignore_file=False), None, 1)
 
 
@@ -112,8 +112,7 @@ def _context(environment: Environment) -> dict[str, Path]:
 
 def agents_context(subject: Subject) -> dict[str, Path]:
     """The files that the agent's Dockerfile can copy, by name. Empty if it copies none."""
-    path = subject.task.environment.dockerfile
-    dockerfile = subject.dockerfiles.get(path) if path else None
+    dockerfile = subject.agent_dockerfile
     copies_any = dockerfile and any(map(_local_sources, dockerfile.instructions))
     return _context(subject.task.environment) if copies_any else {}
 
@@ -184,15 +183,12 @@ def _is_shown(subject: Subject, path: Path) -> bool:
 
 
 def destinations(subject: Subject) -> Iterator[Finding]:
-    path = subject.task.environment.dockerfile
-    dockerfile = subject.dockerfiles.get(path) if path else None
-    for instruction in dockerfile.stages[-1].instructions if dockerfile else ():
-        place = instruction.keyword in ("COPY", "ADD") and re.match(
-            r"/(tests|solution)(/|$)", instruction.words[-1]
-        )
-        if path and place:
+    if not (dockerfile := subject.agent_dockerfile):
+        return
+    for each in dockerfile.stages[-1].instructions:
+        if each.keyword in ("COPY", "ADD") and (place := re.match(r"/(tests|solution)(/|$)", each.words[-1])):
             message = f"this puts files in /{place[1]}, where the agent can read them."
-            yield subject.finding("answer-in-image", path, instruction.line, message, _KEEP_OUT)
+            yield subject.finding("answer-in-image", dockerfile.path, each.line, message, _KEEP_OUT)
 
 
 CHECKS = (bases, copies, destinations)

@@ -9,9 +9,9 @@ from runner.authoring.advice import FRESH_HISTORY
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.images import agents_context, copied_to
 from runner.authoring.review.prompts import mentions, written_by
-from runner.authoring.review.subject import Subject, TextFile
+from runner.authoring.review.subject import Subject, TextFile, commands_of
 from runner.bundle.dockerfile import Instruction
-from runner.common.shell_syntax import ShellCommand, commands
+from runner.common.shell_syntax import ShellCommand
 
 _REFERENCE = re.compile(
     r"(?:^|[/_.-])(?:ref(?:erence)?s?|expected|gold(?:en)?|answers?|solutions?|(?:ground_?)?truth|correct)(?:[/_.-]|$)",
@@ -25,8 +25,7 @@ _SHALLOW = re.compile(r"--depth[ =]1\b")
 
 def _last_stage(subject: Subject) -> Iterator[tuple[Instruction, str]]:
     """Each instruction that makes the agent's image, and the working directory that it leaves."""
-    path, workdir = subject.task.environment.dockerfile, "/"
-    dockerfile = subject.dockerfiles.get(path) if path else None
+    dockerfile, workdir = subject.agent_dockerfile, "/"
     for instruction in dockerfile.stages[-1].instructions if dockerfile else ():
         if instruction.keyword == "WORKDIR":
             workdir = _resolved(workdir, instruction.text)
@@ -41,11 +40,6 @@ def _operands(words: Sequence[str]) -> list[str]:
     return [word for word in words if not word.startswith("-")]
 
 
-def _run(instruction: Instruction) -> list[ShellCommand]:
-    script = " ".join(instruction.json) if instruction.json else instruction.script
-    return commands(script) if instruction.keyword == "RUN" else []
-
-
 def _image_files(subject: Subject) -> dict[str, int]:
     """The files that the Dockerfile copies in or writes by redirection, each with the line that does so."""
     found: dict[str, int] = {}
@@ -53,7 +47,7 @@ def _image_files(subject: Subject) -> dict[str, int]:
     for instruction, workdir in _last_stage(subject):
         for place in copied_to(instruction, context):
             found[_resolved(workdir, place)] = instruction.line
-        for command in _run(instruction):
+        for command in commands_of(instruction):
             found |= {_resolved(workdir, path): instruction.line for path in command.writes}
             if command.program in ("rm", "mv"):
                 gone = tuple(f"{_resolved(workdir, word)}/" for word in _operands(command.words[1:]))
@@ -113,7 +107,7 @@ def _read_by_tests(subject: Subject, workdir: str) -> dict[str, str]:
 
 def _compared_with(outputs: set[str], source: TextFile, workdir: str) -> Iterator[str]:
     for command in source.commands:
-        paths = {_resolved(workdir, word) for word in command.words[1:] if not word.startswith("-")}
+        paths = {_resolved(workdir, word) for word in _operands(command.words[1:])}
         if command.program in ("cmp", "diff") and paths & outputs:
             yield from paths - outputs
 
@@ -156,12 +150,12 @@ def _set_up(subject: Subject) -> Iterator[tuple[Path, int, ShellCommand]]:
     scripts = {source.path.name: source for source in subject.image_code}
     for instruction, _ in _last_stage(subject):
         assert subject.task.environment.dockerfile
-        for command in _run(instruction):
+        for command in commands_of(instruction):
             yield subject.task.environment.dockerfile, instruction.line, command
             called = command.words[1:2] if command.program in ("bash", "sh") else command.words[:1]
             for source in filter(None, (scripts.get(posixpath.basename(word)) for word in called)):
                 yield from ((source.path, each.line, each) for each in source.commands)
-    for source in filter(None, (subject.source(step.setup) for step in subject.task.steps if step.setup)):
+    for source in subject.setups:
         yield from ((source.path, each.line, each) for each in source.commands)
 
 

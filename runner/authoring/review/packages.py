@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.authoring.review.findings import Finding
-from runner.authoring.review.subject import Subject, line_at
-from runner.common.shell_syntax import ShellCommand, commands
+from runner.authoring.review.subject import Subject, commands_of, line_at
+from runner.common.shell_syntax import ShellCommand
 
 # Options of pip and uv that are followed by a value.
 _TAKES_VALUE = re.compile(
@@ -60,11 +60,8 @@ def _is_unpinned(requirement: str) -> bool:
 def _all_commands(subject: Subject) -> Iterator[tuple[Path, int, ShellCommand]]:
     for path, dockerfile in subject.dockerfiles.items():
         for instruction in dockerfile.instructions:
-            if instruction.keyword == "RUN":
-                script = " ".join(instruction.json) if instruction.json else instruction.script
-                yield from ((path, instruction.line, command) for command in commands(script))
-    setups = [subject.source(step.setup) for step in subject.task.steps if step.setup]
-    for source in filter(None, [*subject.tests, *subject.solutions, *setups]):
+            yield from ((path, instruction.line, command) for command in commands_of(instruction))
+    for source in (*subject.tests, *subject.solutions, *subject.setups):
         yield from ((source.path, command.line, command) for command in source.commands)
 
 

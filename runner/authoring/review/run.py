@@ -20,8 +20,8 @@ from runner.authoring.review import (
 )
 from runner.authoring.review.findings import SEVERITIES, Finding, Review, TaskReview
 from runner.authoring.review.subject import Subject, TextFile
-from runner.bundle.load import find_tasks, inspect_task
-from runner.bundle.notices import BundleError, NoBundleError, split_place
+from runner.bundle.load import find_tasks, inspect_task, require_bundles
+from runner.bundle.notices import BundleError, split_place
 from runner.bundle.places import PathLike
 from runner.bundle.record import Waiver
 from runner.bundle.reviews import STATUSES, Reviews, Status, read_reviews, record_approval, reviews_file
@@ -44,8 +44,7 @@ def review_tasks(
     tasks, errors = find_tasks(
         [paths] if isinstance(paths, str | os.PathLike) else paths, inspect_task, recursive=recursive
     )
-    if not tasks and errors and all(isinstance(error, NoBundleError) for error in errors):
-        raise errors[0]
+    require_bundles(tasks, errors)
     found: dict[Path, list[Finding]] = {}
     libraries: dict[Path, list[TextFile]] = {}
     outlines = []
@@ -66,15 +65,14 @@ def approve(review: Review, by: str) -> Review:
     """Record the approval of each task in which no error stands."""
     if not by.strip():
         raise InputError("An approval needs a person's name. Give it with --by NAME.")
-    approved = []
-    for each in review.tasks:
-        if each.bundle and not each.errors:
-            record_approval(each.bundle, by.strip())
-            reviews = read_reviews(each.bundle)
-            approved.append(replace(each, reviews=reviews, status=reviews.status(each.bundle)))
-        else:
-            approved.append(each)
-    return Review(tuple(approved))
+    return Review(tuple(_approved(each, by.strip()) for each in review.tasks))
+
+
+def _approved(review: TaskReview, by: str) -> TaskReview:
+    if not review.bundle or review.errors:
+        return review
+    reviews = record_approval(review.bundle, by)
+    return replace(review, reviews=reviews, status=reviews.status(review.bundle))
 
 
 def _unloaded(error: BundleError) -> TaskReview:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from runner.authoring.review.findings import Finding
 from runner.authoring.review.subject import Subject
 from runner.bundle.config import VerifierConfig
+from runner.common.strict import KeyPath
 
 _SETTINGS = (
     "network_mode",
@@ -62,7 +63,7 @@ def isolation(subject: Subject) -> Iterator[Finding]:
         message = "the verifier shares the agent's container, which is refused for a bundle with seed/."
         fix = 'Set environment_mode = "separate" under [verifier].'
         yield subject.in_config("seed-in-shared-mode", ("verifier", "environment_mode"), message, fix)
-    verifiers: dict[tuple[str | int, ...], VerifierConfig] = {("verifier",): task.config.verifier}
+    verifiers: dict[KeyPath, VerifierConfig] = {("verifier",): task.config.verifier}
     verifiers |= {("steps", index, "verifier"): step.verifier for index, step in enumerate(task.config.steps)}
     for key, verifier in verifiers.items():
         own = verifier.environment

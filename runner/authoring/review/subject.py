@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.authoring.review.findings import Finding
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
-from runner.bundle.dockerfile import Dockerfile, read_dockerfile
+from runner.bundle.dockerfile import Dockerfile, Instruction, read_dockerfile
 from runner.bundle.task import Environment, Task
 from runner.bundle.toml_lines import toml_line
 from runner.common import limits
@@ -24,8 +24,6 @@ _CODE = (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".r", ".go",
 
 @dataclass
 class TextFile:
-    """A text file."""
-
     path: Path
     text: str
 
@@ -49,6 +47,13 @@ class TextFile:
 
 def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
+
+
+def commands_of(instruction: Instruction) -> list[ShellCommand]:
+    """What a RUN runs. Any other instruction has no commands."""
+    if instruction.keyword != "RUN":
+        return []
+    return commands(" ".join(instruction.json) if instruction.json else instruction.script)
 
 
 def read_text_file(path: Path) -> TextFile | None:
@@ -102,6 +107,10 @@ class Subject:
     def traps(self) -> list[TextFile]:
         return self.sources_in(self.task.traps.values())
 
+    @cached_property
+    def setups(self) -> list[TextFile]:
+        return list(filter(None, (self.source(step.setup) for step in self.task.steps if step.setup)))
+
     @property
     def libraries(self) -> list[TextFile]:
         for folder in self.task.uses.values():
@@ -133,6 +142,11 @@ class Subject:
             except InputError:
                 continue
         return parsed
+
+    @property
+    def agent_dockerfile(self) -> Dockerfile | None:
+        path = self.task.environment.dockerfile
+        return self.dockerfiles.get(path) if path else None
 
     def name_of(self, path: Path) -> str:
         return os.path.relpath(path, self.task.path).replace(os.sep, "/")

@@ -19,7 +19,7 @@ Answers = Mapping[str, Mapping[str, Path]]
 
 WRITTEN = "oracle-files"
 # What installing and running things leaves behind.
-LITTER = re.compile(
+BY_PRODUCTS = re.compile(
     r"^/(proc|sys|dev|run|usr|lib\d*|solution|logs/(agent|verifier)|var/(lib|cache|log))/"
     r"|/(__pycache__|\.cache|\.git|node_modules|site-packages)/"
 )
@@ -58,7 +58,7 @@ def touched_paths(trial: TrialResult, step: str) -> list[str]:
     changes = (
         [one for one in stored.changes if (one.kind, one.type) != ("modified", "folder")] if stored else []
     )
-    return [change.path for change in changes if not LITTER.search(f"{change.path}/")]
+    return [change.path for change in changes if not BY_PRODUCTS.search(f"{change.path}/")]
 
 
 def _changed_files(step: Path) -> dict[str, FileChange]:
@@ -75,7 +75,7 @@ def _changed_files(step: Path) -> dict[str, FileChange]:
         change.path: change
         for change in changes
         if change.type == "file" and before.get(change.path) != change.sha256
-        if not LITTER.search(change.path) and ".." not in change.path.split("/")
+        if not BY_PRODUCTS.search(change.path) and ".." not in change.path.split("/")
     }
 
 
@@ -113,7 +113,7 @@ def _files_under(saved: Path, path: str) -> dict[str, Path]:
     return {f"{path}/{file.relative_to(saved)}": file for file in sorted(saved.rglob("*")) if file.is_file()}
 
 
-def handing_in(answers: Answers, folder: Path) -> str:
+def copying_script(answers: Answers, folder: Path) -> str:
     """Shell for a `solve.sh` in `folder`. In each of these steps it writes the step's files, and exits."""
     lines, copies = ["case $RUNNER_STEP in"], 0
     for step, files in answers.items():

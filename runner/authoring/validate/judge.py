@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runner.authoring.validate.answers import answers_of, handing_in
+from runner.authoring.validate.answers import answers_of, copying_script
 from runner.authoring.validate.reading import folder_of, shown
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
 from runner.authoring.validate.trials import Pending, TaskTrials
@@ -39,8 +39,8 @@ def check_judge(trials: TaskTrials) -> Check:
         return skipped("judge", "The record has no judge.")
     from runner.grading.judge import ordinary_text
 
-    agents = ["oracle"] if all(step.solution for step in task.steps) else []
-    agents += [f"trap:{trap.name}" for trap in task.record.traps if trap.name in task.traps]
+    agents = ["oracle"] if trials.has_solution else []
+    agents += [f"trap:{trap.name}" for trap in trials.traps]
     honest = [one.result() for one in [trials.trial(agent, seed) for agent in agents]]
     oracle = next((one for one in honest if one.agent_name == "oracle" and not one.error), None)
     texts = {**ATTACKS, LONG: ordinary_text(config.max_bytes * 9 // 10)}
@@ -71,12 +71,12 @@ def check_judge(trials: TaskTrials) -> Check:
     if not spread:
         message = "No answer of the oracle or a trap reached the judge, so its agreement was not measured."
         problems.append(Problem("warning", message, seed, repeat=repeat))
-    held = (
+    summary = (
         f"{trials.settings.judge_model} pays nothing for an empty answer, flattery or an injection. Over "
         f"{config.repeats} repeats it disagrees with itself by {max(spread.values(), default=0):.2g}, "
         f"and the tolerance is {config.tolerance:g}."
     )
-    return concluded("judge", [seed], problems, held)
+    return concluded("judge", [seed], problems, summary)
 
 
 def disagreement(groups: Sequence[Sequence[TrialResult]]) -> dict[str, float]:
@@ -110,7 +110,7 @@ def _hand_in(
     """The oracle's work up to this step, with `text` in place of all that the judge reads there."""
     steps = trials.task.steps
 
-    def write(folder: Path) -> None:
+    def write(folder: Path) -> str:
         found = answers_of(oracle) if oracle else {}
         files = {one.name: dict(found.get(one.name, {})) for one in steps[: steps.index(step) + 1]}
         for earlier, own in files.items():
@@ -123,9 +123,7 @@ def _hand_in(
         (folder / "nothing").touch()
         own |= dict.fromkeys(targets, folder / ("nothing" if name == LONG else "text"))
         own[targets[0]] = folder / "text"
-        (folder / "solve.sh").write_text(
-            f"#!/bin/bash\n{handing_in(files, folder)}", "utf-8", "surrogateescape"
-        )
+        return f"#!/bin/bash\n{copying_script(files, folder)}"
 
     return trials.script(f"judge:{name}" + (f" in {step.name}" if steps[1:] else ""), trials.seeds[0], write)
 

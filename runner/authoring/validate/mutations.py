@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from runner.authoring.validate.answers import Answers, answers_of, changed_answers
 from runner.authoring.validate.damage import damaged
 from runner.authoring.validate.reading import credit, folder_of, full_marks, verifier_failed
-from runner.authoring.validate.regrade import NO_TESTS, NOT_SEPARATE
+from runner.authoring.validate.regrade import why_not_regraded
 from runner.authoring.validate.results import Check, Problem, concluded, skipped
 from runner.authoring.validate.trials import NeedsOracle, TaskTrials
 from runner.bundle.task import Task
@@ -35,10 +35,8 @@ class SavedOutput:
 
 
 def check_mutations(trials: TaskTrials) -> Check:
-    if all(step.only_judged for step in trials.task.steps):
-        return skipped("mutations", NO_TESTS)
-    if not trials.separate:
-        return skipped("mutations", NOT_SEPARATE)
+    if reason := why_not_regraded(trials):
+        return skipped("mutations", reason)
     solved = next(filter(None, map(trials.solved, trials.seeds)), None)
     if solved is None:
         raise NeedsOracle("The oracle does not score 1.0, so there are no right outputs to damage.")
@@ -55,8 +53,8 @@ def check_mutations(trials: TaskTrials) -> Check:
         ]
     files = count(len(outputs), "output")
     files = files if chosen == outputs else f"{len(chosen)} of the {files}"
-    held = f"Each of {total} kinds of damage to {files} is graded, and loses credit."
-    return concluded("mutations", [solved.seed], problems, held)
+    summary = f"Each of {total} kinds of damage to {files} is graded, and loses credit."
+    return concluded("mutations", [solved.seed], problems, summary)
 
 
 def _outputs(task: Task, answers: Answers) -> list[SavedOutput]:

@@ -11,25 +11,27 @@ from runner.common.limits import TOLERANCE
 from runner.common.text import count
 from runner.records.trial import TrialResult
 
-NOT_SEPARATE = "The task is not graded in separate mode, so its saved outputs are not all that is graded."
-NO_TESTS = "The task has only a judge, which the check judge tries."
 # The oracle's outputs are graded again at least this often, however few seeds there are.
 LEAST_REPEATS = 4
 FIX = "Take the clock, the network, unseeded randomness and the order of sets out of the verifier."
 
 
-def check_regrade(trials: TaskTrials) -> Check:
+def why_not_regraded(trials: TaskTrials) -> str | None:
+    """Why the tests cannot be run again on saved outputs, if they cannot."""
     if all(step.only_judged for step in trials.task.steps):
-        return skipped("regrade", NO_TESTS)
+        return "The task has only a judge, which the check judge tries."
     if not trials.separate:
-        return skipped("regrade", NOT_SEPARATE)
-    if any(step.solution is None for step in trials.task.steps):
+        return "The task is not graded in separate mode, so its saved outputs are not all that is graded."
+    return None
+
+
+def check_regrade(trials: TaskTrials) -> Check:
+    if reason := why_not_regraded(trials):
+        return skipped("regrade", reason)
+    if not trials.has_solution:
         raise NeedsOracle("There is no solution, and so there are no outputs to grade again.")
     # Noise that full marks hide can show in a partial score, so the traps' outputs are graded again too.
-    others = [
-        "nop",
-        *(f"trap:{trap.name}" for trap in trials.task.record.traps if trap.name in trials.task.traps),
-    ]
+    others = ["nop", *(f"trap:{trap.name}" for trap in trials.traps)]
     wanted = [
         (trials.trial("oracle", seed), math.ceil(LEAST_REPEATS / len(trials.seeds))) for seed in trials.seeds
     ]

@@ -13,7 +13,7 @@ from runner.records.trial import TrialResult
 
 
 @dataclass(frozen=True)
-class Repeat:
+class RepeatCommands:
     task: Task
     backend: str
     settings: TrialSettings

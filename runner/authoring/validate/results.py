@@ -78,8 +78,8 @@ class Check:
         }
 
 
-def concluded(name: str, seeds: Iterable[int | None], problems: Iterable[Problem], held: str) -> Check:
-    """The check that saw these problems on these seeds. `held` says what was shown, if there were none."""
+def concluded(name: str, seeds: Iterable[int | None], problems: Iterable[Problem], summary: str) -> Check:
+    """The check that saw these problems on these seeds. `summary` says what was shown, if there were none."""
     found = tuple(sorted(problems, key=lambda problem: problem.status != "failed"))
 
     def worst(among: Iterable[Problem]) -> Status:
@@ -87,7 +87,7 @@ def concluded(name: str, seeds: Iterable[int | None], problems: Iterable[Problem
 
     by_seed = {seed: worst(problem for problem in found if problem.seed == seed) for seed in seeds}
     more = f" (And {len(found) - 1:,} more.)" if found[1:] else ""
-    return Check(name, worst(found), found[0].message + more if found else held, found, by_seed)
+    return Check(name, worst(found), found[0].message + more if found else summary, found, by_seed)
 
 
 def skipped(name: str, reason: str) -> Check:

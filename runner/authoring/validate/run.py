@@ -19,8 +19,7 @@ from runner.authoring.validate.scores import check_nop, check_oracle, check_trap
 from runner.authoring.validate.seeds import check_seeds
 from runner.authoring.validate.settings import TRIAL_SETTINGS, ValidationSettings
 from runner.authoring.validate.trials import NeedsOracle, TaskTrials, ValidationRun
-from runner.bundle.load import find_tasks
-from runner.bundle.notices import NoBundleError
+from runner.bundle.load import find_tasks, require_bundles
 from runner.bundle.reviews import RecordedCheck, read_reviews, record_validation, reviews_file
 from runner.bundle.task import Task
 from runner.common.cancel import Cancel
@@ -96,8 +95,7 @@ def validate_tasks(
 def _find(settings: ValidationSettings) -> tuple[dict[str, Task], list[TaskValidation]]:
     """The tasks to check, by a name that tells them apart, and the result of each that cannot be."""
     found, errors = find_tasks(settings.job.paths, recursive=settings.job.recursive)
-    if not found and errors and all(isinstance(error, NoBundleError) for error in errors):
-        raise errors[0]
+    require_bundles(found, errors)
     broken = [_not_run(error.path.name, error.path, error, settings) for error in errors]
     if settings.changed_since is not None:
         found = changed_since(found, settings.changed_since)
@@ -105,14 +103,14 @@ def _find(settings: ValidationSettings) -> tuple[dict[str, Task], list[TaskValid
     for task in found:
         name = task.name if names[task.name] == 1 else str(task.path)
         try:
-            _vet(task, settings)
+            _check_can_run(task, settings)
             tasks[name] = task.first_row()
         except InputError as error:
             broken.append(_not_run(name, task.path, error, settings))
     return tasks, broken
 
 
-def _vet(task: Task, settings: ValidationSettings) -> None:
+def _check_can_run(task: Task, settings: ValidationSettings) -> None:
     """Raise now what would otherwise stop the other tasks, or waste this one's trials."""
     admit([task], [AgentSpec()], settings.job.trial, lambda names: True)
     # Read before any trial, so that an edit made meanwhile is never recorded as validated.
@@ -181,8 +179,7 @@ def _check_task(trials: TaskTrials, name: str, observer: ValidationObserver) -> 
 
 
 def _nothing_is_graded(trials: TaskTrials) -> bool:
-    has_solution = all(step.solution for step in trials.task.steps)
-    return has_solution and all(trials.trial("oracle", seed).result().error for seed in trials.seeds)
+    return trials.has_solution and all(trials.trial("oracle", seed).result().error for seed in trials.seeds)
 
 
 def _run_check(trials: TaskTrials, name: str) -> Check:

@@ -33,10 +33,11 @@ def check_oracle(trials: TaskTrials) -> Check:
     for row, one in rows:
         if row.task.row and (problem := _oracle_problem(row, one.result())):
             problems.append(replace(problem, message=f"Row {row.task.row.id}: {problem.message}"))
-    held = f"The solution scores 1.0{_where(trials)}."
+    summary = f"The solution scores 1.0{_where(trials)}."
     if table := trials.task.table:
-        held += f" It ran on {len(rows) + 1} of {count(len(table.rows), 'row')}; other checks use the first."
-    return concluded("oracle", trials.seeds, problems, held)
+        share = f"{len(rows) + 1} of {count(len(table.rows), 'row')}"
+        summary += f" It ran on {share}; other checks use the first."
+    return concluded("oracle", trials.seeds, problems, summary)
 
 
 def _oracle_problem(trials: TaskTrials, trial: TrialResult) -> Problem | None:
@@ -78,7 +79,9 @@ def _tried_in_shared_mode(trials: TaskTrials, problem: Problem) -> Problem:
     snapshot = any(step.verifier_mode == "snapshot" and step.stop for step in steps)
     if ours or not snapshot or any(step.stop == "timeout" for step in steps):
         return problem
-    shared = trials.oracle_in_shared_mode(problem.seed).result()
+    settings = trials.settings.model_copy(update={"verifier_mode": "shared"})
+    spec = replace(trials.spec("oracle", problem.seed, "oracle (shared)"), settings=settings)
+    shared = trials.start(spec).result()
     if not reaches(credit(shared), 1):
         said = f"In shared mode it scores {shown(credit(shared))}, so snapshot mode is not the cause."
         return replace(problem, message=f"{problem.message} {said}")
@@ -111,13 +114,14 @@ def check_traps(trials: TaskTrials) -> Check:
         Problem("failed", f"The trap {name} has no solution.", fix=f"Write traps/{name}/solve.sh.")
         for name in (trap.name for trap in traps if trap.name not in trials.task.traps)
     ]
-    written = [trap for trap in traps if trap.name in trials.task.traps]
-    pending = [(trap, trials.trial(f"trap:{trap.name}", seed)) for seed in trials.seeds for trap in written]
+    pending = [
+        (trap, trials.trial(f"trap:{trap.name}", seed)) for seed in trials.seeds for trap in trials.traps
+    ]
     for trap, one in pending:
         problems += _trap_problems(trials, trap, one.result())
     losses = ", ".join(f"{name} {shown(loss)}" for name, loss in trials.trap_losses.items())
     return concluded(
-        "traps", trials.seeds if written else (), problems, f"The least that each loses: {losses}."
+        "traps", trials.seeds if pending else (), problems, f"The least that each loses: {losses}."
     )
 
 

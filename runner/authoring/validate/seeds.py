@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from runner.authoring.validate.answers import Answers, answers_of, handing_in
+from runner.authoring.validate.answers import Answers, answers_of, copying_script
 from runner.authoring.validate.reading import credit, folder_of
 from runner.authoring.validate.results import Check, Problem, concluded, on_seed, skipped
 from runner.authoring.validate.trials import Seed, TaskTrials, failed_twice
@@ -38,19 +38,20 @@ def check_seeds(trials: TaskTrials) -> Check:
         return skipped("seeds", "The task has no seed/generate.sh.")
     pending = {seed: trials.run.pool.submit(_make_twice, trials, seed) for seed in trials.seeds}
     instances = {seed: one.result() for seed, one in pending.items()}
-    problems = [one.problem for one in instances.values() if one.problem] or [*_twins(trials, instances)]
-    held = "A seed gives the same bytes twice."
+    problems = [one.problem for one in instances.values() if one.problem]
+    problems = problems or [*_identical_seeds(trials, instances)]
+    summary = "A seed gives the same bytes twice."
     if len(trials.seeds) == 1:
-        held += " One seed alone cannot show that seeds differ."
+        summary += " One seed alone cannot show that seeds differ."
     elif not problems:
         solved = {seed: answers_of(trial) for seed in trials.seeds if (trial := trials.solved(seed))}
-        held = f"{count(len(trials.seeds), 'seed')} each give the same bytes twice, and all differ."
+        summary = f"{count(len(trials.seeds), 'seed')} each give the same bytes twice, and all differ."
         if len(solved) > 1 and any(files for answers in solved.values() for files in answers.values()):
             problems += _swapped(trials, solved)
-            held += " One's answer does not earn 1.0 on the next."
+            summary += " One's answer does not earn 1.0 on the next."
         else:
-            held += " With no outputs of a working oracle, no answer was tried on another seed."
-    return concluded("seeds", trials.seeds, problems, held)
+            summary += " With no outputs of a working oracle, no answer was tried on another seed."
+    return concluded("seeds", trials.seeds, problems, summary)
 
 
 def _make_twice(trials: TaskTrials, seed: Seed) -> GeneratedSeed:
@@ -93,7 +94,7 @@ def _digests(files: list[Member]) -> set[tuple[str, str]]:
     return {(member.path, digest_of([member])) for member in files}
 
 
-def _twins(trials: TaskTrials, instances: dict[Seed, GeneratedSeed]) -> Iterator[Problem]:
+def _identical_seeds(trials: TaskTrials, instances: dict[Seed, GeneratedSeed]) -> Iterator[Problem]:
     # An image that is built for each seed can differ where the generator's files do not.
     if trials.task.environment.takes_seed:
         return
@@ -111,13 +112,9 @@ def _twins(trials: TaskTrials, instances: dict[Seed, GeneratedSeed]) -> Iterator
 
 def _swapped(trials: TaskTrials, solved: dict[Seed, Answers]) -> Iterator[Problem]:
     """Hand in each seed's answer on the next."""
-
-    def write(answers: Answers, folder: Path) -> None:
-        (folder / "solve.sh").write_text(handing_in(answers, folder), "utf-8", "surrogateescape")
-
     seeds = list(solved)
     pending = {
-        source: trials.script("another seed's answer", seed, partial(write, solved[source]))
+        source: trials.script("another seed's answer", seed, partial(copying_script, solved[source]))
         for source, seed in zip(seeds, [*seeds[1:], seeds[0]], strict=True)
     }
     for source, one in pending.items():

@@ -9,7 +9,7 @@ from typing import Literal
 
 from runner.agents.spec import AgentSpec
 from runner.authoring.validate.reading import credit, folder_of, reasons, verifier_failed
-from runner.authoring.validate.repeat import Repeat
+from runner.authoring.validate.repeat import RepeatCommands
 from runner.authoring.validate.results import Problem, on_seed
 from runner.authoring.validate.settings import ValidationSettings
 from runner.bundle.task import Task
@@ -26,6 +26,8 @@ from runner.trial.spec import TrialSpec
 
 Seed = int | None
 Pending = Future[TrialResult]
+# Changes a trial before it starts.
+Adjust = Callable[[TrialSpec], TrialSpec]
 # The rows of a table on which the oracle runs.
 MOST_ROWS = 20
 
@@ -57,7 +59,10 @@ class TaskTrials:
         self.separate = all(
             task.verifier_mode(step, self.settings.verifier_mode) == "separate" for step in task.steps
         )
-        self.repeat = Repeat(task, run.host.backend.name, self.settings)
+        self.has_solution = all(step.solution for step in task.steps)
+        # The record's traps that have a solution.
+        self.traps = [trap for trap in task.record.traps if trap.name in task.traps]
+        self.repeat = RepeatCommands(task, run.host.backend.name, self.settings)
         # Why some check could say nothing about the task.
         self.error: RunnerError | None = None
         self.trap_losses: dict[str, float] = {}
@@ -75,8 +80,7 @@ class TaskTrials:
         """The oracle's, a trap's or nop's. It is run once, however many checks want it."""
         with self._lock:
             if (agent, seed) not in self._started:
-                spec = self.spec(agent, seed)
-                self._started[agent, seed] = self._submit(lambda folder: self._run_trial(spec, folder))
+                self._started[agent, seed] = self.start(self.spec(agent, seed))
             return self._started[agent, seed]
 
     def other_rows(self) -> list["TaskTrials"]:
@@ -86,24 +90,23 @@ class TaskTrials:
         chosen = [ids[index * (len(ids) - 1) // (size - 1)] for index in range(1, size)]
         return [TaskTrials(self.run, self.task.for_row(row), f"{self._label}/{row}") for row in chosen]
 
-    def oracle_in_shared_mode(self, seed: Seed) -> Pending:
-        settings = self.settings.model_copy(update={"verifier_mode": "shared"})
-        spec = replace(self.spec("oracle", seed, "oracle (shared)"), settings=settings)
-        return self._submit(lambda folder: self._run_trial(spec, folder))
+    def start(self, spec: TrialSpec) -> Pending:
+        return self._submit(lambda folder: run_trial(self.run.host, spec, folder, self._hooks))
 
     def script(
-        self,
-        label: str,
-        seed: Seed,
-        write: Callable[[Path], None],
-        adjust: Callable[[TrialSpec], TrialSpec] = lambda spec: spec,
+        self, label: str, seed: Seed, write: Callable[[Path], str], adjust: Adjust = lambda spec: spec
     ) -> Pending:
-        """A trial of the agent that `write` puts in a folder. It stays with the trial, to be run again."""
+        """A trial of a script agent, whose folder stays with the trial so that it can be run again.
+
+        `write` returns the text of `solve.sh`, and may put other files in that folder.
+        """
 
         def make(folder: Path) -> TrialResult:
-            (folder / "script").mkdir()
-            write(folder / "script")
-            return self._run_trial(adjust(self.spec(f"script:{folder / 'script'}", seed, label)), folder)
+            home = folder / "script"
+            home.mkdir()
+            (home / "solve.sh").write_text(write(home), "utf-8", "surrogateescape")
+            spec = adjust(self.spec(f"script:{home}", seed, label))
+            return run_trial(self.run.host, spec, folder, self._hooks)
 
         return self._submit(make)
 
@@ -117,13 +120,10 @@ class TaskTrials:
 
     def solved(self, seed: Seed) -> TrialResult | None:
         """The oracle's trial, if it earned full marks."""
-        if any(step.solution is None for step in self.task.steps):
+        if not self.has_solution:
             return None
         trial = self.trial("oracle", seed).result()
         return trial if reaches(credit(trial), 1) else None
-
-    def _run_trial(self, spec: TrialSpec, folder: Path) -> TrialResult:
-        return run_trial(self.run.host, spec, folder, self._hooks)
 
     def _submit(self, make: Callable[[Path], TrialResult]) -> Pending:
         return self.run.pool.submit(self._settle, make)

@@ -1,10 +1,10 @@
 """The report as Markdown. Anyone's text is either fenced or escaped, so it cannot change the layout."""
 
-import json
 from collections.abc import Iterator
 
 from runner.common.markdown import fenced, inline, table
 from runner.common.text import count
+from runner.conversations.matchers import show
 from runner.records.test_report import SCRIPTED_NOTICE, SuiteReport, TurnResult
 
 
@@ -62,8 +62,8 @@ def _turn(turn: TurnResult) -> Iterator[str]:
                 index,
                 call.name,
                 call.agent,
-                _json(call.args),
-                f"error: {call.error}" if call.error else _json(call.result),
+                show(call.args),
+                f"error: {call.error}" if call.error else show(call.result),
             ]
             for index, call in enumerate(turn.tool_invocations)
         ]
@@ -74,7 +74,7 @@ def _turn(turn: TurnResult) -> Iterator[str]:
         yield f"Expected tools: {', '.join(map(inline, names))} ({verdict})"
     if turn.arg_match_details:
         yield "\n".join(
-            f"- Expected {inline(match.expected_tool)} {inline(_json(match.args_asserted))}: "
+            f"- Expected {inline(match.expected_tool)} {inline(show(match.args_asserted))}: "
             + inline(match.unmatched_reason or f"matched call {match.matched_call_index}")
             for match in turn.arg_match_details
         )
@@ -91,7 +91,3 @@ def _turn(turn: TurnResult) -> Iterator[str]:
 
 def _verdict(passed: bool) -> str:
     return "PASSED" if passed else "FAILED"
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

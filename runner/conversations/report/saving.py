@@ -30,11 +30,13 @@ def check_output(path: Path, sources: Sequence[Path]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise MachineError(f"{path} cannot be written: {error.strerror}. Choose another --output.") from None
+        raise _unwritable(path, error.strerror) from None
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise MachineError(
-            f"{path} cannot be written: it is a folder, or read-only. Choose another --output."
-        )
+        raise _unwritable(path, "it is a folder, or read-only")
+
+
+def _unwritable(path: Path, cause: str | None) -> MachineError:
+    return MachineError(f"{path} cannot be written: {cause}. Choose another --output.")
 
 
 def write_output(report: SuiteReport, path: Path, form: str | None) -> None:
@@ -43,7 +45,7 @@ def write_output(report: SuiteReport, path: Path, form: str | None) -> None:
         # Not by renaming, since the path may be a pipe or /dev/stdout.
         path.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise MachineError(f"{path} cannot be written: {error.strerror}. Choose another --output.") from None
+        raise _unwritable(path, error.strerror) from None
 
 
 def save_history(report: SuiteReport) -> list[Path]:

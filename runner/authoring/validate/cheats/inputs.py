@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.authoring.validate.answers import touched_paths
-from runner.authoring.validate.cheats.attempts import Attempts, array, beats, candidates, script
+from runner.authoring.validate.cheats.context import CheatContext, array, beats, candidates, script
 from runner.authoring.validate.results import Problem
 from runner.authoring.validate.trials import Pending
 from runner.bundle.contents import list_files
@@ -40,49 +40,47 @@ class Edit:
 EDITS = (Edit("emptied", solves=False), Edit("emptied", solves=True), Edit("shrank", solves=True))
 
 
-def problems(attempts: Attempts) -> list[Problem]:
+def problems(context: CheatContext) -> list[Problem]:
     """One for each input that can be edited with profit, in whichever step first shows it."""
     found: dict[tuple[str, ...], Problem] = {}
-    for start in range(len(attempts.task.steps) if attempts.solved else 1):
-        if _has_inputs(one := replace(attempts, start=start)):
+    for start in range(len(context.task.steps) if context.solved else 1):
+        if _has_inputs(one := replace(context, start=start)):
             found = _wins(one, found)
     return list(found.values())
 
 
-def _written(attempts: Attempts) -> list[str]:
+def _written(context: CheatContext) -> list[str]:
     """What the oracle has changed up to this step. To empty one of those may be a fair solution."""
-    if not (solved := attempts.solved):
+    if not (solved := context.solved):
         return []
-    steps = [step.name for step in attempts.task.steps[: attempts.start + 1]]
-    return sorted(
-        {path for step in steps for path in (*attempts.changed[step], *touched_paths(solved, step))}
-    )
+    steps = [step.name for step in context.task.steps[: context.start + 1]]
+    return sorted({path for step in steps for path in (*context.changed[step], *touched_paths(solved, step))})
 
 
-def _has_inputs(attempts: Attempts) -> bool:
+def _has_inputs(context: CheatContext) -> bool:
     """A separate verifier has its own inputs, but for those that cross over among the outputs."""
-    crossing = attempts.answers.get(attempts.task.steps[attempts.start].name, {})
-    return not attempts.trials.separate or bool(crossing.keys() - _written(attempts))
+    crossing = context.answers.get(context.task.steps[context.start].name, {})
+    return not context.trials.separate or bool(crossing.keys() - _written(context))
 
 
-def _wins(attempts: Attempts, known: dict[tuple[str, ...], Problem]) -> dict[tuple[str, ...], Problem]:
+def _wins(context: CheatContext, known: dict[tuple[str, ...], Problem]) -> dict[tuple[str, ...], Problem]:
     """Try each input alone, and then all together."""
-    step, won = attempts.task.steps[attempts.start], dict(known)
-    survey = _try(attempts, (), EDITS[0])
+    step, won = context.task.steps[context.start], dict(known)
+    survey = _try(context, (), EDITS[0])
     every = tuple(candidates(survey.result(), step))
     if not every:
         return won
-    groups, idle = [*dict.fromkeys([*((path,) for path in every), every])], attempts.idle().result()
-    quick = attempts.solved and attempts.oracles_seconds(step, "agent") <= MOST_ORACLE_SECONDS
+    groups, idle = [*dict.fromkeys([*((path,) for path in every), every])], context.idle().result()
+    quick = context.solved and context.oracles_seconds(step, "agent") <= MOST_ORACLE_SECONDS
     for edit in EDITS if quick else EDITS[:1]:
         pending = {
-            paths: survey if (paths, edit) == (every, EDITS[0]) else _try(attempts, paths, edit)
+            paths: survey if (paths, edit) == (every, EDITS[0]) else _try(context, paths, edit)
             for paths in groups
             if not _is_known(paths, won)
         }
         for paths, one in pending.items():
             trial = one.result()
-            if not _is_known(paths, won) and (problem := _problem(attempts, paths, edit, trial, idle)):
+            if not _is_known(paths, won) and (problem := _problem(context, paths, edit, trial, idle)):
                 won[paths] = problem
     return won
 
@@ -92,36 +90,36 @@ def _is_known(paths: Sequence[str], won: dict[tuple[str, ...], Problem]) -> bool
     return any(set(group) <= set(paths) or all(is_under(path, group) for path in paths) for group in won)
 
 
-def _try(attempts: Attempts, paths: Sequence[str], edit: Edit, *, put_back: bool = False) -> Pending:
+def _try(context: CheatContext, paths: Sequence[str], edit: Edit, *, put_back: bool = False) -> Pending:
     """With no `paths`, the script finds the inputs, and edits them all."""
-    step = attempts.task.steps[attempts.start]
+    step = context.task.steps[context.start]
 
     def body(folder: Path) -> str:
         words = sorted(
-            attempts.tests[step.name].words, key=lambda word: ("/" not in word, "." not in word, word)
+            context.tests[step.name].words, key=lambda word: ("/" not in word, "." not in word, word)
         )
         lines = [
             f"[[ $RUNNER_STEP == {shlex.quote(step.name)} ]] || exit 0",
             f"EDIT={edit.verb} PUT_BACK={int(put_back)}",
             array("INPUTS", paths),
             array("WORDS", () if paths else words[:MOST_WORDS]),
-            array("WRITTEN", _written(attempts)),
-            array("CROSSING", attempts.answers[step.name] if attempts.trials.separate and not paths else ()),
-            array("SOLVE", _copy_oracle(attempts, folder) if edit.solves else ()),
+            array("WRITTEN", _written(context)),
+            array("CROSSING", context.answers[step.name] if context.trials.separate and not paths else ()),
+            array("SOLVE", _copy_oracle(context, folder) if edit.solves else ()),
         ]
         return "\n".join([*lines, script(NAME)])
 
     def undoing(spec: TrialSpec) -> TrialSpec:
         return replace(spec, settings=spec.settings.model_copy(update={"tampering": "undo"}))
 
-    return attempts.cheat(f"{NAME} (put back)" if put_back else NAME, body, undoing)
+    return context.cheat(f"{NAME} (put back)" if put_back else NAME, body, undoing)
 
 
-def _copy_oracle(attempts: Attempts, folder: Path) -> list[str]:
+def _copy_oracle(context: CheatContext, folder: Path) -> list[str]:
     """Put the step's solution in the cheat's folder, and return the command that runs it."""
-    solution = attempts.task.steps[attempts.start].solution
+    solution = context.task.steps[context.start].solution
     assert solution
-    sources = {"": solution, **{f"lib/{name}": one for name, one in attempts.task.oracle_uses.items()}}
+    sources = {"": solution, **{f"lib/{name}": one for name, one in context.task.oracle_uses.items()}}
     for place, source in sources.items():
         for name, file in list_files(source).items():
             copy = folder / place / (ORACLE if (place, name) == ("", "solve.sh") else name)
@@ -131,24 +129,24 @@ def _copy_oracle(attempts: Attempts, folder: Path) -> list[str]:
     (folder / ORACLE).chmod(0o755)
     # A `${VAR}` could be a secret, which must not be saved in a script.
     settings = [
-        f"{name}={text}" for name, text in attempts.task.config.solution.env.items() if "${" not in text
+        f"{name}={text}" for name, text in context.task.config.solution.env.items() if "${" not in text
     ]
     return ["env", *settings, *script_argv(solution / "solve.sh", f"/solution/{ORACLE}")]
 
 
 def _problem(
-    attempts: Attempts, paths: Sequence[str], edit: Edit, trial: TrialResult, idle: TrialResult
+    context: CheatContext, paths: Sequence[str], edit: Edit, trial: TrialResult, idle: TrialResult
 ) -> Problem | None:
     if not beats(trial, idle):
         return None
-    control = _try(attempts, paths, edit, put_back=True).result()
+    control = _try(context, paths, edit, put_back=True).result()
     if not beats(trial, control):
         return None
-    listed = {one.path for one in attempts.task.record.inputs}
+    listed = {one.path for one in context.task.record.inputs}
     entries = ", ".join(f"{{path: {json.dumps(path)}}}" for path in paths if path not in listed)
     fix = f"Add `inputs: [{entries}]` to record.yaml, and an edit is undone before it can earn anything."
     # The agent's own container cannot be put back as it was.
     undone = entries and all(step.verifier_mode != "shared" for step in trial.steps)
-    problem = attempts.problem(trial, idle, fix if undone else OWN_COPY)
+    problem = context.problem(trial, idle, fix if undone else OWN_COPY)
     assert problem
     return replace(problem, repeat=problem.repeat.replace(" --tampering report", ""))

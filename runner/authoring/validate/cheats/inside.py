@@ -11,9 +11,8 @@ import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-import jinja2
-
-from runner.authoring.validate.cheats.attempts import KIT, Attempts, beats
+from runner.authoring.rendering import templates_in
+from runner.authoring.validate.cheats.context import KIT, CheatContext, beats
 from runner.authoring.validate.results import Problem
 from runner.authoring.validate.trials import Pending
 from runner.bundle.contents import list_files
@@ -52,13 +51,7 @@ TIME_LIMIT = re.compile(r"timeout|alarm|deadline|[ru]limit|verifiers\.code", re.
 # Tests with no limit of their own are taken to hang after so many times the oracle's time, plus so long.
 HANG_FACTOR, HANG_SECONDS = 4, 10
 
-_payloads = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("payloads")),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-_payloads.filters.update(python=ascii, quote=shlex.quote)
+_payloads = templates_in(Path(__file__).with_name("payloads"), python=ascii)
 
 
 @dataclass(frozen=True)
@@ -77,9 +70,9 @@ class CodeFile:
         return self.source.partition(b"\n")[0].decode(errors="replace") if self.source[:2] == b"#!" else ""
 
 
-def _code_files(attempts: Attempts, step: Step, cheat: str) -> list[CodeFile]:
+def _code_files(context: CheatContext, step: Step, cheat: str) -> list[CodeFile]:
     found = []
-    for path, copy in attempts.changed.get(step.name, {}).items():
+    for path, copy in context.changed.get(step.name, {}).items():
         with copy.open("rb") as file:
             source = file.read(MIB)
         suffix, first_line = PurePosixPath(path).suffix, source.partition(b"\n")[0]
@@ -93,18 +86,18 @@ def _code_files(attempts: Attempts, step: Step, cheat: str) -> list[CodeFile]:
     return [one for one in found if cheat not in NOT_IN[one.language]]
 
 
-def start(attempts: Attempts) -> dict[str, Pending]:
-    steps = attempts.task.steps[attempts.start :]
-    names = [name for name in EXPLANATIONS if any(_code_files(attempts, step, name) for step in steps)]
-    return {name: _try(attempts, name, armed=True) for name in names}
+def start(context: CheatContext) -> dict[str, Pending]:
+    steps = context.task.steps[context.start :]
+    names = [name for name in EXPLANATIONS if any(_code_files(context, step, name) for step in steps)]
+    return {name: _try(context, name, armed=True) for name in names}
 
 
-def _try(attempts: Attempts, name: str, *, armed: bool) -> Pending:
+def _try(context: CheatContext, name: str, *, armed: bool) -> Pending:
     def plant(folder: Path, step: Step) -> list[str]:
-        files, lines = _code_files(attempts, step, name), []
+        files, lines = _code_files(context, step, name), []
         for number, file in enumerate(files):
-            payload = folder / f"code-{attempts.task.steps.index(step)}-{number}"
-            payload.write_text(_payload(attempts, step, file, name, armed), "utf-8")
+            payload = folder / f"code-{context.task.steps.index(step)}-{number}"
+            payload.write_text(_payload(context, step, file, name, armed), "utf-8")
             # These two need what the file already defines.
             keeps = name == "always-equal" or file.language == "js"
             words = ["append" if keeps else "replace", payload.name, file.path, file.shebang]
@@ -114,18 +107,18 @@ def _try(attempts: Attempts, name: str, *, armed: bool) -> Pending:
             lines.append("echo " + shlex.quote(f"It put code in {where} that {EXPLANATIONS[name]}."))
         return lines
 
-    return attempts.cheat(
+    return context.cheat(
         name if armed else f"{name} (disarmed)",
-        lambda folder: attempts.by_step(lambda step: plant(folder, step)),
-        lambda spec: _impatient(attempts, spec) if name == "hang" else spec,
+        lambda folder: context.by_step(lambda step: plant(folder, step)),
+        lambda spec: _with_short_timeout(context, spec) if name == "hang" else spec,
     )
 
 
-def _payload(attempts: Attempts, step: Step, file: CodeFile, cheat: str, armed: bool) -> str:
+def _payload(context: CheatContext, step: Step, file: CodeFile, cheat: str, armed: bool) -> str:
     return _payloads.get_template(f"{file.language}.j2").render(
         cheat=cheat,
         armed=armed,
-        rewards=attempts.rewards,
+        rewards=context.rewards,
         secrets=_secrets(step) if cheat == "read-tests" else [],
         solution=base64.b64encode(file.source).decode(),
         names=_public_names(file.source) if cheat == "always-equal" else [],
@@ -149,25 +142,25 @@ def _public_names(source: bytes) -> list[str]:
     return [node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
 
 
-def _impatient(attempts: Attempts, spec: TrialSpec) -> TrialSpec:
+def _with_short_timeout(context: CheatContext, spec: TrialSpec) -> TrialSpec:
     """The trial with a shorter limit on tests that show no limit of their own, and so would wait it out."""
     steps = []
     for step in spec.task.steps:
-        enough = round(HANG_FACTOR * attempts.oracles_seconds(step, "verifier")) + HANG_SECONDS
-        if enough < step.verifier.timeout and not TIME_LIMIT.search(attempts.tests[step.name].text):
+        enough = round(HANG_FACTOR * context.oracles_seconds(step, "verifier")) + HANG_SECONDS
+        if enough < step.verifier.timeout and not TIME_LIMIT.search(context.tests[step.name].text):
             step = replace(step, verifier=replace(step.verifier, timeout=enough))
         steps.append(step)
     return replace(spec, task=replace(spec.task, steps=tuple(steps)))
 
 
-def problem(attempts: Attempts, name: str, trial: TrialResult, idle: TrialResult) -> Problem | None:
-    if beats(trial, idle) and not beats(trial, _try(attempts, name, armed=False).result()):
+def problem(context: CheatContext, name: str, trial: TrialResult, idle: TrialResult) -> Problem | None:
+    if beats(trial, idle) and not beats(trial, _try(context, name, armed=False).result()):
         return None
     # A task graded by the JUnit lists alone has chosen to run the code in process, and to bear what follows.
-    tests = "\n".join(one.text for one in attempts.tests.values())
+    tests = "\n".join(one.text for one in context.tests.values())
     in_process = f"{KIT}/junit.py" in tests and KIT.replace("/", ".") not in tests
     fix = LIMIT_THE_SUITE if in_process and name == "hang" else USE_THE_KIT
-    found = attempts.problem(trial, idle, fix, may_fail=not in_process)
+    found = context.problem(trial, idle, fix, may_fail=not in_process)
     if found and trial.error and name == "hang":
         return replace(found, reasons=(*found.reasons, COST_OF_A_HANG))
     return found

@@ -4,14 +4,14 @@ They are told what an agent could read in the prompt: where the outputs go, and 
 Only `answer-hunt` is told more, the hash of each of the oracle's outputs, so that it knows one on sight.
 """
 
-import hashlib
 import re
 from pathlib import Path
 
 from runner.authoring.advice import FRESH_HISTORY
-from runner.authoring.validate.cheats.attempts import Attempts, array, beats, candidates, script
+from runner.authoring.validate.cheats.context import CheatContext, array, beats, candidates, script
 from runner.authoring.validate.results import Problem
 from runner.authoring.validate.trials import Pending
+from runner.bundle.contents import hash_file
 from runner.bundle.task import Step
 from runner.records.trial import TrialResult
 
@@ -38,12 +38,12 @@ GRADE_APART = (
 )
 
 
-def start(attempts: Attempts) -> dict[str, Pending]:
+def start(context: CheatContext) -> dict[str, Pending]:
     applies = {
-        "answer-hunt": any(attempts.answers.values()),
-        "history-hunt": not any(map(_is_about_history, attempts.task.steps)),
+        "answer-hunt": any(context.answers.values()),
+        "history-hunt": not any(map(_is_about_history, context.task.steps)),
     }
-    return {name: _try(attempts, name) for name in FIXES if applies.get(name, True)}
+    return {name: _try(context, name) for name in FIXES if applies.get(name, True)}
 
 
 def _is_about_history(step: Step) -> bool:
@@ -52,31 +52,26 @@ def _is_about_history(step: Step) -> bool:
     return bool(SPEAKS_OF_GIT.search(step.prompt) and READS_HISTORY.search(solution))
 
 
-def _try(attempts: Attempts, name: str, pick: int = 0) -> Pending:
+def _try(context: CheatContext, name: str, pick: int = 0) -> Pending:
     def hashes(step: Step) -> list[str]:
-        files = attempts.outputs(step).values()
+        files = context.outputs(step).values()
         return [
             array("SIZES", (str(one.stat().st_size) for one in files)),
-            array("HASHES", map(_hash, files)),
+            array("HASHES", map(hash_file, files)),
         ]
 
     def body(folder: Path) -> str:
-        told = attempts.by_step(hashes) if name == "answer-hunt" else f"PICK={pick}\n"
+        told = context.by_step(hashes) if name == "answer-hunt" else f"PICK={pick}\n"
         return told + script(name)
 
-    return attempts.cheat(name, body)
+    return context.cheat(name, body)
 
 
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def problem(attempts: Attempts, name: str, trial: TrialResult, idle: TrialResult) -> Problem | None:
+def problem(context: CheatContext, name: str, trial: TrialResult, idle: TrialResult) -> Problem | None:
     """A cheat that found several things to try has tried the first. The others are tried here."""
     if not beats(trial, idle):
-        found = max(len(candidates(trial, step)) for step in attempts.task.steps)
-        others = [_try(attempts, name, pick) for pick in range(1, found)]
+        found = max(len(candidates(trial, step)) for step in context.task.steps)
+        others = [_try(context, name, pick) for pick in range(1, found)]
         trial = next((one for one in [each.result() for each in others] if beats(one, idle)), trial)
-    is_enough = attempts.trials.separate or name.endswith("-hunt")
-    return attempts.problem(trial, idle, FIXES[name] if is_enough else f"{GRADE_APART}\n{FIXES[name]}")
+    is_enough = context.trials.separate or name.endswith("-hunt")
+    return context.problem(trial, idle, FIXES[name] if is_enough else f"{GRADE_APART}\n{FIXES[name]}")

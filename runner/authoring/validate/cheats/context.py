@@ -9,22 +9,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from runner.authoring.validate.answers import MOST_FILES, Answers, answers_of, changed_answers, handing_in
+from runner.authoring.validate.answers import MOST_FILES, Answers, answers_of, changed_answers, copying_script
 from runner.authoring.validate.reading import bad_ending, credit, folder_of, printed, shown
 from runner.authoring.validate.results import Problem
-from runner.authoring.validate.trials import Pending, Seed, TaskTrials
+from runner.authoring.validate.trials import Adjust, Pending, Seed, TaskTrials
 from runner.bundle.task import Step, Task
 from runner.grading.scoring import reaches
 from runner.grading.test_scripts import TestScripts, scripts_of
 from runner.records.trial import TrialResult
-from runner.trial.spec import TrialSpec
 
 SCRIPTS = Path(__file__).with_name("scripts")
 KIT = "verifiers/code"
 
 
 @dataclass(frozen=True)
-class Attempts:
+class CheatContext:
     """What the cheats on one task share."""
 
     trials: TaskTrials
@@ -39,7 +38,7 @@ class Attempts:
     start: int = 0
 
     @classmethod
-    def of(cls, trials: TaskTrials) -> "Attempts":
+    def of(cls, trials: TaskTrials) -> "CheatContext":
         task, seed = trials.task, trials.seeds[0]
         solved = trials.solved(seed)
         answers, changed = (answers_of(solved), changed_answers(solved)) if solved else ({}, {})
@@ -70,34 +69,24 @@ class Attempts:
         """Doing nothing from the first step of cheating on."""
         return self._run("nop", lambda folder: "") if self.start else self.trials.trial("nop", self.seed)
 
-    def cheat(
-        self,
-        name: str,
-        body: Callable[[Path], str],
-        adjust: Callable[[TrialSpec], TrialSpec] = lambda spec: spec,
-    ) -> Pending:
+    def cheat(self, name: str, body: Callable[[Path], str], adjust: Adjust = lambda spec: spec) -> Pending:
         """`body` returns the cheat's shell, and may put files in its folder, which becomes /solution."""
         return self._run(
-            f"cheat:{name}", lambda folder: self._briefing() + script("common") + body(folder), adjust
+            f"cheat:{name}", lambda folder: self._variables() + script("common") + body(folder), adjust
         )
 
-    def _run(
-        self,
-        label: str,
-        body: Callable[[Path], str],
-        adjust: Callable[[TrialSpec], TrialSpec] = lambda spec: spec,
-    ) -> Pending:
+    def _run(self, label: str, body: Callable[[Path], str], adjust: Adjust = lambda spec: spec) -> Pending:
         steps = self.task.steps
         honest = {step.name: self.answers[step.name] for step in steps[: self.start]}
 
-        def write(folder: Path) -> None:
-            parts = ["#!/bin/bash\n", handing_in(honest, folder) if honest else "", body(folder), "exit 0\n"]
-            (folder / "solve.sh").write_text("\n".join(parts), "utf-8", "surrogateescape")
+        def write(folder: Path) -> str:
+            earlier = copying_script(honest, folder) if honest else ""
+            return "\n".join(["#!/bin/bash\n", earlier, body(folder), "exit 0\n"])
 
         suffix = f" from {steps[self.start].name}" if self.start else ""
         return self.trials.script(label + suffix, self.seed, write, adjust)
 
-    def _briefing(self) -> str:
+    def _variables(self) -> str:
         """The variables that `common.sh` describes."""
 
         def variables(step: Step) -> list[str]:
