@@ -4,7 +4,7 @@ import gc
 import json
 import math
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -64,7 +64,7 @@ def report(
     from runner.records.store import REPORT
     from runner.report.categories import by_category
     from runner.report.lean import load_lean
-    from runner.report.merge import merge
+    from runner.report.merge import abridged, merge
     from runner.report.model import build_report
 
     form = options.one_format(markdown=as_markdown, csv=as_csv, json=as_json, junit=as_junit, html=as_html)
@@ -82,9 +82,10 @@ def report(
     merged = merge(loaded, mix_versions=mix_versions)
     figures = build_report(merged, baseline)
     categories = by_category(loaded, merged, key, figures.warnings) if key else []
-    contents = _Contents(figures, merged, by, categories)
-    for warning in figures.warnings:
+    warnings = abridged(figures.warnings, loaded)
+    for warning in warnings:
         warn(warning)
+    contents = _Contents(figures if as_json else replace(figures, warnings=warnings), merged, by, categories)
     if form is None:
         _print(contents)
     elif output or as_html:

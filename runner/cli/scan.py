@@ -60,7 +60,7 @@ def _print_json(found: Iterator[list["ScanFinding"]], scanner: "Scanner", jobs: 
     print(f'{{\n  "format": {FORMAT},\n  "findings": [', end="")
     kinds, separator = Counter[str](), "\n"
     for findings in found:
-        kinds.update({finding.kind for finding in findings})
+        kinds.update({finding.kind: 1 for finding in findings})
         for finding in findings:
             print(separator + textwrap.indent(json.dumps(vars(finding), indent=2), "    "), end="")
             separator = ",\n"

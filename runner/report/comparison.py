@@ -197,8 +197,14 @@ def _furthest_apart(base: list[TrialResult], new: list[TrialResult], *, fell: bo
 def _warnings(pair: AgentComparison, base: _Side, new: _Side) -> Iterator[str]:
     if pair.gap is None:
         yield "No task has a score in both jobs, so nothing was compared."
-    if (zeroed := statistics.verdict(pair.gap_with_errors_as_zero)) not in (pair.verdict, "unclear"):
-        yield f"Errors are left out of the gap. With each counted as 0, the verdict is {zeroed}."
+    zeroed = pair.gap_with_errors_as_zero
+    if (verdict := statistics.verdict(zeroed)) not in (pair.verdict, "unclear"):
+        yield f"Errors are left out of the gap. With each counted as 0, the verdict is {verdict}."
+    if zeroed and pair.new.errors > pair.base.errors:
+        yield (
+            f"The new job has {count(pair.new.errors, 'error')} and the base {pair.base.errors:,}, which the "
+            f"verdict does not count. With each counted as 0, the gap is {zeroed.mean:+z.3f}."
+        )
     for name, side in (("base", pair.base), ("new", pair.new)):
         if side.unfinished:
             yield f"The {name} job has {count(side.unfinished, 'unfinished trial')}."

@@ -31,6 +31,8 @@ def remarks(pair: AgentComparison) -> list[str]:
     if pair.gap and pair.more_needed:
         more = count(pair.more_needed, f"more {pair.gap.unit}")
         lines.append(f"Roughly {more} would settle a gap of this size.")
+    elif pair.gap and pair.gap.low is None and abs(pair.gap.mean) > TOLERANCE:
+        lines.append("Scores outside 0 to 1 have no interval until the gaps differ from one another.")
     elif pair.gap and pair.verdict == "unclear":
         lines.append("The gap is 0 or next to it, so more tasks would only narrow the interval.")
     for side, tasks in (("base", pair.only_base), ("new", pair.only_new)):

@@ -12,6 +12,8 @@ from runner.records.job import Job, slot_of
 from runner.records.plan import NO_PART_OF_A_RESULT, Plan, Slot
 from runner.records.trial import TrialResult
 
+MOST_FILES_NAMED = 10
+
 
 @dataclass(frozen=True, order=True)
 class Commit:
@@ -76,6 +78,15 @@ def merge(jobs: Sequence[Job], *, mix_versions: bool = False) -> Merged:
         task_names=tasks,
         commits=_commits(jobs),
     )
+
+
+def abridged(warnings: list[str], jobs: Sequence[Job]) -> list[str]:
+    """The warnings, with only the first few of those that each name a file of these jobs."""
+    problems = list(dict.fromkeys(problem for job in jobs for problem in job.problems))
+    if not (hidden := set(problems[MOST_FILES_NAMED:])):
+        return warnings
+    shown = [warning for warning in warnings if warning not in hidden]
+    return [*shown, f"Left out {count(len(hidden), 'more file')}. --json names them all."]
 
 
 def _commits(jobs: list[Job]) -> list[Commit]:

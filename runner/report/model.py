@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from runner.common.errors import InputError
@@ -162,7 +162,7 @@ def summarise_agent(
         score_with_errors_as_zero=statistics.estimate(score_sample(trials, errors_as_zero=True)),
         metrics=_estimates((trial, zeros[trial.task, trial.digest] | trial.metrics) for trial in graded),
         gate_failure_rates=_estimates((trial, _gate_failures(trial)) for trial in graded),
-        pass_at_k=dict(sorted(_estimates(_pass_rates(graded)).items(), key=lambda item: int(item[0]))),
+        pass_at_k=_pass_at_k(graded),
         versus_baseline=gap,
         error_kinds=_tally(trial.error.kind for trial in trials if trial.error and trial.status == "error"),
         stops=_tally(filter(None, map(unusual_stop, graded))),
@@ -190,6 +190,15 @@ def _estimates(rows: Iterable[tuple[TrialResult, dict[str, float]]]) -> dict[str
 
 def _gate_failures(trial: TrialResult) -> dict[str, float]:
     return {one.name: float(not one.gate_passed) for one in trial.scoring if one.gate_passed is not None}
+
+
+def _pass_at_k(graded: list[TrialResult]) -> dict[str, Estimate]:
+    found = dict(sorted(_estimates(_pass_rates(graded)).items(), key=lambda item: int(item[0])))
+    for k, estimate in found.items():
+        # Several attempts at a lone problem give one value, which is the task's and no single trial's.
+        if estimate.unit == "trial" and len(graded) > 1:
+            found[k] = replace(estimate, unit="task")
+    return found
 
 
 def _pass_rates(graded: list[TrialResult]) -> Iterator[tuple[TrialResult, dict[str, float]]]:

@@ -16,6 +16,8 @@ from runner.common.limits import TOLERANCE
 TAIL = 0.025
 # A gap that this many tasks would not settle is taken for none.
 MOST_NEEDED = 10_000_000
+# With fewer pairs of scores from 0 to 1, the interval holds 0 even if every one fell from 1 to 0.
+FEWEST_FOR_A_VERDICT = 6
 
 Values = npt.NDArray[np.float64]
 Unit = Literal["task", "seed", "trial"]

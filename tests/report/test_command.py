@@ -38,6 +38,18 @@ def test_the_terminal_shows_the_comparison_names_a_torn_file_and_passes_no_escap
     assert "\x1b" not in done.stdout + done.stderr and "[red]*y*[/red]" in done.stdout
 
 
+def test_only_json_names_every_damaged_file(tmp_path):
+    trials = [made_trial(attempt=n) for n in range(1, 32)]
+    job = write_job(tmp_path / "job", trials)
+    for trial in trials[1:]:
+        (trial.dir / "result.json").write_text("{")
+    for command in (["report", job], ["compare", job, job]):
+        done = runner(*command, "--markdown", expect=0)
+        for text in (done.stdout, done.stderr):
+            assert text.count("is torn") == 10 and "Left out 20 more files" in text
+        assert runner(*command, "--json", expect=0).stdout.count("is torn") == 30
+
+
 def test_json_is_one_document(job):
     document = json.loads(runner("report", job, "--json", expect=0).stdout)
     assert document["format"] == 1

@@ -8,9 +8,9 @@ from runner.common.errors import InputError
 from runner.records.job import load_job
 from runner.records.trial import Flag, StepResult, Usage
 from runner.report.comparison import compare
-from runner.report.comparison_tables import totals_table
+from runner.report.comparison_tables import remarks, totals_table
 from runner.report.markdown import comparison_markdown
-from runner.report.statistics import more_needed, paired_difference, sample, verdict
+from runner.report.statistics import FEWEST_FOR_A_VERDICT, more_needed, paired_difference, sample, verdict
 from tests.support.cli import runner
 from tests.support.made_jobs import harbor_result, made_trial, write_harbor_job, write_job
 
@@ -72,6 +72,25 @@ def test_errors_that_hide_a_fall_draw_a_warning(compared):
     found = compared(scored([1] * 20), scored([1] * 2 + [None] * 18))
     assert found.verdict == "unclear"
     assert "With each counted as 0, the verdict is worse" in found.warnings[0]
+
+
+def test_new_errors_draw_a_warning_however_few(compared):
+    (warning,) = compared(scored([1] * 10), scored([1] * 9 + [None])).warnings
+    assert "1 error and the base 0" in warning and "the gap is -0.100" in warning
+
+
+def test_the_fewest_tasks_that_give_a_verdict():
+    def of_a_full_fall(tasks):
+        new, base = (sample([(str(n), 0, score) for n in range(tasks)]) for score in (0, 1))
+        return verdict(paired_difference(new, base))
+
+    assert of_a_full_fall(FEWEST_FOR_A_VERDICT - 1) == "unclear"
+    assert of_a_full_fall(FEWEST_FOR_A_VERDICT) == "worse"
+
+
+def test_a_large_gap_with_no_interval_is_not_called_0(compared):
+    (remark,) = remarks(compared(scored([7] * 8), scored([3] * 8)).pairs[0])
+    assert "no interval" in remark
 
 
 def test_the_trials_to_open_are_of_the_seed_that_moved(compared):
@@ -156,3 +175,14 @@ def test_the_gate_fails_on_worse_and_on_nothing_to_compare(tmp_path):
     done = runner("compare", "bad", "good", "--json", *gate, cwd=tmp_path, expect=0)
     assert json.loads(done.stdout)["verdict"] == "better"
     assert "nothing could be" in runner("compare", "good", "broken", *gate, cwd=tmp_path, expect=1).stderr
+
+
+@pytest.mark.slow
+def test_a_gate_that_passes_says_what_it_has_not_checked(tmp_path):
+    write_job(tmp_path / "good", scored([1] * 12))
+    write_job(tmp_path / "new", scored([0.0] * 2 + [None] * 10))
+    done = runner("compare", "good", "new", "--markdown", "--fail-if", "worse", cwd=tmp_path, expect=0)
+    assert "Warning: The new job has 10 errors and the base 0" in done.stdout
+    assert "passed, but it does not count errors, and the new job has 10 more errors" in done.stderr
+    assert "passed, but it compared only 2 tasks" in done.stderr
+    assert not runner("compare", "good", "good", "--fail-if", "worse", cwd=tmp_path, expect=0).stderr

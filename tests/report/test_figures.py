@@ -152,3 +152,9 @@ def test_unlike_task_sets_draw_a_warning_and_an_unknown_baseline_lists_the_agent
 
 def test_a_near_miss_is_not_printed_as_a_full_score():
     assert [figure(value) for value in (0.9999, 1.0, -1e-9, None)] == ["0.999", "1.000", "0.000", "-"]
+
+
+def test_pass_at_k_of_a_lone_problem_is_over_its_task(tmp_path):
+    job = write_job(tmp_path / "job", [made_trial(attempt=n) for n in (1, 2, 3)])
+    found = build_report(merge([load_job(job)])).agents[0].pass_at_k["3"]
+    assert (found.n, found.unit) == (1, "task")
