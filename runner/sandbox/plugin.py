@@ -17,6 +17,12 @@ class Diagnosis(NamedTuple):
     # Another back end, which would not have this problem.
     alternative: str = ""
 
+    @classmethod
+    def failed(cls, what: str, error: Exception, alternative: str) -> "Diagnosis":
+        """From an error whose first sentence is its cause, and the rest its fix."""
+        cause, _, fix = str(error).partition(". ")
+        return cls(what, False, cause.rstrip("."), fix, alternative)
+
 
 class ListedImage(NamedTuple):
     name: str

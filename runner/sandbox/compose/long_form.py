@@ -11,6 +11,7 @@ from typing import Any
 from runner.sandbox.compose.documents import Model
 
 CONDITIONS = ("service_started", "service_healthy", "service_completed_successfully")
+HEALTH_TIMES = ("interval", "timeout", "start_period", "start_interval")
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_SECONDS)})")
@@ -227,7 +228,7 @@ def _healthcheck(value: Any) -> Model:
             raise ValueError("this must be a whole number")
         return int(written)
 
-    spans = dict.fromkeys(("interval", "timeout", "start_period", "start_interval"), duration)
+    spans = dict.fromkeys(HEALTH_TIMES, duration)
     return convert(value, {"test": test, "disable": flag, "retries": count, **spans})
 
 

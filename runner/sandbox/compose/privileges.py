@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runner.sandbox.compose.documents import Model
+from runner.sandbox.compose.long_form import listed
 from runner.sandbox.compose.reader import HOST_LOGS
 from runner.sandbox.protocol import Compose
 
@@ -19,28 +20,26 @@ _OWN_NAMESPACE = re.compile(r"|none|bridge|default|private|shareable|service:.*"
 
 def service_privileges(service: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each such key but the mounts, with the value at fault if not all are. The service need not be valid."""
-
-    def listed(key: str) -> list[Any]:
-        value = service.get(key) or []
-        return value if isinstance(value, list) else [value]
-
-    yield from ((key, "") for key in _KEYS if service.get(key))
+    given = {key: value for key, value in service.items() if value}
+    yield from ((key, "") for key in _KEYS if key in given)
     for key in _NAMESPACES:
-        if not _OWN_NAMESPACE.fullmatch(value := str(service.get(key) or "")):
+        if not _OWN_NAMESPACE.fullmatch(value := str(given.get(key, ""))):
             yield key, value
-    for option in map(str, listed("security_opt")):
+    for option in map(str, listed(given.get("security_opt"))):
         if not option.startswith("no-new-privileges"):
             yield "security_opt", option
-    yield from (("volumes_from", each) for each in map(str, listed("volumes_from")) if "container:" in each)
+    for source in map(str, listed(given.get("volumes_from"))):
+        if "container:" in source:
+            yield "volumes_from", source
     for key in ("pre_start", "post_start", "pre_stop"):
-        if any(isinstance(hook, dict) and hook.get("privileged") for hook in listed(key)):
+        if any(isinstance(hook, dict) and hook.get("privileged") for hook in listed(given.get(key))):
             yield key, "privileged"
 
 
 def privileges(compose: Compose, model: Model) -> Iterator[str]:
-    """Each setting that would give the task a hold on the host."""
+    """Each setting that would give the task power over the host."""
     for name, service in model["services"].items():
-        for setting in _service_privileges(compose, service):
+        for setting in _settings_at_fault(compose, service):
             yield f"services.{name}.{setting}"
     for kind, usual in (("volumes", "local"), ("networks", "bridge")):
         for name, entry in (model.get(kind) or {}).items():
@@ -55,7 +54,7 @@ def privileges(compose: Compose, model: Model) -> Iterator[str]:
                 yield f"{kind}.{name}.file: {entry['file']}"
 
 
-def _service_privileges(compose: Compose, service: Model) -> Iterator[str]:
+def _settings_at_fault(compose: Compose, service: Model) -> Iterator[str]:
     for key, value in service_privileges(service):
         yield f"{key}: {value}" if value else key
     for key, path in _host_paths(service):

@@ -16,11 +16,11 @@ from runner.sandbox.docker.containers.sandbox import DockerSandbox
 from runner.sandbox.docker.containers.snapshots import DockerSnapshots
 from runner.sandbox.docker.engine.client import Engine
 from runner.sandbox.docker.engine.programs import compose_program
-from runner.sandbox.docker.images.bases import Bases, find_image, import_rootfs
+from runner.sandbox.docker.images.bases import Bases, find_image
 from runner.sandbox.docker.images.build import Builder
 from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
 from runner.sandbox.docker.ownership.resources import EngineResources
-from runner.sandbox.image.references import IMAGE_ID, parse_reference
+from runner.sandbox.image.references import canonical_name
 from runner.sandbox.protocol import (
     Abilities,
     BackendOptions,
@@ -41,9 +41,7 @@ class DockerBackend:
         self.options = options
         self.engine = Engine()
         self._resources = EngineResources(self.engine)
-        self._snapshots = DockerSnapshots(
-            self._resources, lambda tar, labels: import_rootfs(self.engine, tar, "", labels, {})
-        )
+        self._snapshots = DockerSnapshots(self._resources)
         self._builder = Builder(self._resources, Bases(self._resources, options.replace_images, self._boot))
         self._ports = Ports(lambda: self.build(ImageSource(PYTHON_IMAGE), lambda _: None).id)
         self._sandboxes: set[DockerSandbox] = set()
@@ -60,7 +58,7 @@ class DockerBackend:
         }
         devices = [device.get("ID", "") for device in info.get("DiscoveredDevices") or []]
         root = info.get("DockerRootDir", "")
-        is_here = self.engine.endpoint.address.startswith("unix:") and os.path.isdir(root)
+        is_here = self.engine.endpoint.is_local and os.path.isdir(root)
         return Abilities(
             second_user=True,
             compose=compose_program() is not None,
@@ -77,8 +75,7 @@ class DockerBackend:
         return self._builder.build(source, progress)
 
     def has_image(self, reference: str) -> bool:
-        name = reference if IMAGE_ID.fullmatch(reference) else str(parse_reference(reference))
-        return find_image(self.engine, name, "") is not None
+        return find_image(self.engine, canonical_name(reference)) is not None
 
     def check_compose(self, compose: Compose) -> None:
         check_project(compose, self.options)
@@ -93,7 +90,7 @@ class DockerBackend:
             if spec.compose:
                 ComposeProject(sandbox, spec.compose, self._builder).up(self.options, files)
             else:
-                stdin = launch(sandbox, self._snapshots, files)
+                stdin = launch(sandbox, files)
             if spec.ports:
                 self._ports.serve(sandbox)
             if stdin:
@@ -122,7 +119,7 @@ class DockerBackend:
         """A sandbox on a bare root file system, in which the stand-in is put together."""
         labels = {**self._resources.owner.labels, SNAPSHOT: "0"}
         with self._resources.creating():
-            image = import_rootfs(self.engine, tar, "", labels, {})
+            image = self.engine.import_rootfs(tar, "", labels, {})
         sandbox = self.start(SandboxSpec(Image(image)))
         try:
             yield sandbox

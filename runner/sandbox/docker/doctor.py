@@ -15,12 +15,7 @@ def examine() -> list[Diagnosis]:
         with closing(DockerBackend(BackendOptions())) as backend:
             return list(_findings(backend))
     except RunnerError as error:
-        cause, _, fix = str(error).partition(". ")
-        return [
-            Diagnosis(
-                "engine", False, cause.rstrip("."), fix, "native" if isinstance(error, NoEngine) else ""
-            )
-        ]
+        return [Diagnosis.failed("engine", error, "native" if isinstance(error, NoEngine) else "")]
 
 
 def _findings(backend: DockerBackend) -> Iterator[Diagnosis]:
@@ -49,9 +44,8 @@ def _findings(backend: DockerBackend) -> Iterator[Diagnosis]:
     if abilities.compose:
         yield Diagnosis("compose", True, "bundles with a compose file can run")
     else:
-        yield Diagnosis(
-            "compose", False, "Docker Compose 2 or later was not found", "Install Docker's compose plug-in."
-        )
+        fix = "Install Docker's compose plug-in."
+        yield Diagnosis("compose", False, "Docker Compose 2 or later was not found", fix)
 
     if abilities.gpus:
         yield Diagnosis("GPUs", True, "NVIDIA GPUs are passed through")

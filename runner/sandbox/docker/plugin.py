@@ -47,7 +47,7 @@ class DockerPlugin(Plugin):
     def list_images(self) -> list[ListedImage]:
         from runner.sandbox.docker.images import store
 
-        return [ListedImage(each.name, each.id, each.size) for each in store.list_images()]
+        return store.list_images()
 
     def load_images(self, path: Path, progress: Progress) -> list[str]:
         from runner.sandbox.docker.images import store

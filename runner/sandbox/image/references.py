@@ -42,6 +42,11 @@ def parse_reference(text: str) -> Reference:
     return Reference(registry, repository, match["tag"] or ("" if digest else "latest"), digest)
 
 
+def canonical_name(reference: str) -> str:
+    """The spelling under which a store knows an image's name or id."""
+    return reference if IMAGE_ID.fullmatch(reference) else str(parse_reference(reference))
+
+
 def architecture() -> str:
     """This machine's, as images name it."""
     return architecture_in(platform.machine())

@@ -4,6 +4,7 @@ Nothing is built here. A back end walks the result, and runs each line or writes
 """
 
 import csv
+import posixpath
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -47,6 +48,15 @@ class CacheMount:
     target: str
     owner: tuple[int, int]
     mode: int
+
+
+def clean_path(path: str) -> str:
+    """The path from the top, with no way above it, and no slash at either end."""
+    return posixpath.normpath("/" + path).strip("/")
+
+
+def is_glob(path: str) -> bool:
+    return re.search(r"[*?\[]", path) is not None
 
 
 def mount_options(value: str) -> dict[str, str]:
@@ -155,10 +165,8 @@ class StageResolver(Generic[Base]):
         """The target stage, or else the last. A stage that it does not need is never looked at."""
         for instruction in self.dockerfile.arguments:
             with self.locate_errors(instruction):
-                scope = declare_arguments(
-                    instruction, StageScope(arguments=self._globals), self.build_args, {}
-                )
-                self._globals = dict(scope.arguments)
+                scope = StageScope(arguments=self._globals)
+                self._globals = dict(declare_arguments(instruction, scope, self.build_args, {}).arguments)
         names = [stage.name for stage in self.dockerfile.stages]
         if target and target.lower() not in names:
             raise BuildError(f"{self.dockerfile.path} has no stage named {target}.")

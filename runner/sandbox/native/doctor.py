@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import tarfile
 from contextlib import closing
 
 from runner.common import paths
@@ -11,6 +10,7 @@ from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.native.store import home_place
 from runner.sandbox.plugin import Diagnosis
 from runner.sandbox.protocol import Command, Image, NeedsDocker, Resources, SandboxSpec
+from runner.sandbox.reading import open_tar
 
 _NO_CGROUP = (
     "Run it from a login that has a systemd user manager (see `systemctl --user status`), "
@@ -35,12 +35,8 @@ def examine() -> list[Diagnosis]:
             working = Diagnosis("native sandboxes", True, "namespaces, overlay and system call filter work")
             return [working, _users(runtime), _store(runtime), *_limits(runtime)]
     except RunnerError as error:
-        cause, _, fix = str(error).partition(". ")
-        return [
-            Diagnosis(
-                "native sandboxes", False, cause, fix, "docker" if isinstance(error, NeedsDocker) else ""
-            )
-        ]
+        alternative = "docker" if isinstance(error, NeedsDocker) else ""
+        return [Diagnosis.failed("native sandboxes", error, alternative)]
 
 
 def _try_a_sandbox(runtime: Runtime) -> None:
@@ -51,7 +47,7 @@ def _try_a_sandbox(runtime: Runtime) -> None:
     if sandbox.run(Command(["nothing"], output=said.write, timeout=30)).code != 127:
         cause = said.getvalue().decode(errors="replace").strip()
         raise NeedsDocker(f"A command cannot start ({cause}).")
-    with sandbox.get("/probe") as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+    with open_tar(sandbox, "/probe") as tar:
         tar.getnames()
 
 
@@ -76,9 +72,8 @@ def _store(runtime: Runtime) -> Diagnosis:
         detail += f"; {paths.home()} cannot hold an overlay, so it keeps layers as tars"
     if free < _LOW_SPACE:
         variable = "RUNNER_HOME" if place == home_place() else "RUNNER_SCRATCH"
-        return Diagnosis(
-            "sandbox files", None, detail, f"Free some space, or set {variable} to a larger local disk."
-        )
+        fix = f"Free some space, or set {variable} to a larger local disk."
+        return Diagnosis("sandbox files", None, detail, fix)
     return Diagnosis("sandbox files", True, detail)
 
 

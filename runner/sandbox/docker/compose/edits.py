@@ -7,9 +7,10 @@ from pathlib import Path
 from runner.common import limits
 from runner.sandbox.compose.documents import Model
 from runner.sandbox.compose.reader import HOST_LOGS, MAIN
+from runner.sandbox.compose.services import main_argv
 from runner.sandbox.compose.variables import read_env_file
 from runner.sandbox.docker.containers.launch import keep_alive
-from runner.sandbox.protocol import IDLE_COMMAND, Compose, Image, SandboxSpec
+from runner.sandbox.protocol import Compose, Image, SandboxSpec
 
 # With no address of its own on the bridge, the host cannot be reached over it either.
 _NO_GATEWAY = {"com.docker.network.bridge.inhibit_ipv4": "true"}
@@ -52,17 +53,15 @@ def make_private(model: Model, project: str, labels: Mapping[str, str]) -> None:
         for key in ("ports", "logging", "develop", "platform"):
             service.pop(key, None)
         if name := service.pop("container_name", None):
-            for network, entry in (service.get("networks") or {}).items():
-                service["networks"][network] = {
-                    **(entry or {}),
-                    "aliases": [*(entry or {}).get("aliases", []), name],
-                }
-        service["labels"] = {**(service.get("labels") or {}), **labels}
+            for network, entry in service.get("networks", {}).items():
+                entry = entry or {}
+                service["networks"][network] = {**entry, "aliases": [*entry.get("aliases", []), name]}
+        service["labels"] = {**service.get("labels", {}), **labels}
     model["services"][MAIN]["container_name"] = project
     for kind in ("networks", "volumes"):
-        for name, entry in (model.get(kind) or {}).items():
-            if not (entry or {}).get("external"):
-                model[kind][name] = {**(entry or {}), "name": f"{project}_{name}", "labels": dict(labels)}
+        for name, entry in model.get(kind, {}).items():
+            if not entry.get("external"):
+                model[kind][name] = {**entry, "name": f"{project}_{name}", "labels": dict(labels)}
 
 
 def make_offline(model: Model, *, podman: bool) -> None:
@@ -78,7 +77,7 @@ def make_offline(model: Model, *, podman: bool) -> None:
         # The engine's resolver answers for the services, and would pass any other name on.
         service["dns"] = ["127.0.0.1"]
     for name, entry in networks.items():
-        addresses = {"ipam": entry["ipam"]} if (entry or {}).get("ipam") else {}
+        addresses = {"ipam": entry["ipam"]} if entry.get("ipam") else {}
         networks[name] = {
             "internal": True,
             "enable_ipv6": False,
@@ -91,7 +90,7 @@ def replace_mounts(model: Model, compose: Compose) -> Copies:
     copies = Copies()
     for name, service in model["services"].items():
         kept, files = [], copies.files.setdefault(name, [])
-        for mount in service.get("volumes") or []:
+        for mount in service.get("volumes", []):
             source = Path(mount.get("source", ""))
             if mount["type"] == "bind" and source.is_relative_to(HOST_LOGS):
                 continue
@@ -105,16 +104,15 @@ def replace_mounts(model: Model, compose: Compose) -> Copies:
                 access = {"read_only": bool(mount.get("read_only")), "volume": {"nocopy": True}}
                 kept.append({"type": "volume", "source": volume, "target": mount["target"], **access})
         service["volumes"] = kept
-        files += _take_files(model, service, "secrets", "/run/secrets") + _take_files(
-            model, service, "configs", "/"
-        )
+        files += _take_files(model, service, "secrets", "/run/secrets")
+        files += _take_files(model, service, "configs", "/")
     return copies
 
 
 def _take_files(model: Model, service: Model, kind: str, folder: str) -> list[tuple[Path, str]]:
     """The secrets or configs that come from files, which Compose would mount."""
     kept, files = [], []
-    for use in service.get(kind) or []:
+    for use in service.get(kind, []):
         if path := model[kind][use["source"]].get("file"):
             files.append((Path(path), str(Path(folder, use.get("target") or use["source"]))))
         else:
@@ -125,14 +123,11 @@ def _take_files(model: Model, service: Model, kind: str, folder: str) -> list[tu
 
 def adapt_main(service: Model, spec: SandboxSpec, image: Image, cpus: float | None) -> bool:
     """Make `main` a sandbox. Returns whether it has an entrypoint or a command to run."""
-    entrypoint = service.get("entrypoint")
-    entrypoint = image.entrypoint if entrypoint is None else entrypoint
-    command = service.get("command")
-    runs = spec.run_entrypoint and bool(entrypoint or command)
+    argv = main_argv(service, image) if spec.run_entrypoint else []
     service.update(
-        entrypoint=keep_alive([*entrypoint, *(command or IDLE_COMMAND)] if runs else [], gated=False),
+        entrypoint=keep_alive(argv, gated=False),
         command=[],
-        environment={**(service.get("environment") or {}), **spec.env},
+        environment={**service.get("environment", {}), **spec.env},
         stdin_open=True,
         tty=False,
         init=False,
@@ -141,13 +136,13 @@ def adapt_main(service: Model, spec: SandboxSpec, image: Image, cpus: float | No
     if spec.workdir:
         service["working_dir"] = spec.workdir
     _limit(service, spec, cpus)
-    return runs
+    return bool(argv)
 
 
 def _limit(service: Model, spec: SandboxSpec, cpus: float | None) -> None:
     """Add the task's limits where the file sets none, in whichever of Compose's two spellings it uses."""
-    resources = (service.get("deploy") or {}).get("resources") or {}
-    own = resources.pop("limits", None) or {}
+    resources = service.get("deploy", {}).get("resources", {})
+    own = resources.pop("limits", {})
     memory = spec.resources.memory_mb and spec.resources.memory_mb * limits.MIB
     for key, other_key, default in (
         ("cpus", "cpus", cpus),
@@ -162,8 +157,7 @@ def _limit(service: Model, spec: SandboxSpec, cpus: float | None) -> None:
             service[key] = value
     if "mem_limit" in service:
         service.setdefault("memswap_limit", service["mem_limit"])
-    if spec.resources.gpus and not (resources.get("reservations") or {}).get("devices"):
+    if spec.resources.gpus and not resources.get("reservations", {}).get("devices"):
         device = {"count": spec.resources.gpus, "capabilities": ["gpu"]}
-        service.setdefault("deploy", {}).setdefault("resources", {}).setdefault("reservations", {})[
-            "devices"
-        ] = [device]
+        resources.setdefault("reservations", {})["devices"] = [device]
+        service.setdefault("deploy", {})["resources"] = resources

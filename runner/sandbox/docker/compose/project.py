@@ -13,11 +13,12 @@ from typing import Any
 from runner.common.errors import InputError
 from runner.common.masking import mask
 from runner.sandbox import archive
-from runner.sandbox.compose.checks import check_model, image_source, past_the_proxy, with_settings
+from runner.sandbox.compose.checks import check_model
 from runner.sandbox.compose.documents import Model
 from runner.sandbox.compose.reader import MAIN, map_text, read_model, variables_of
+from runner.sandbox.compose.services import image_source, with_no_proxy, with_settings
 from runner.sandbox.docker.compose import edits
-from runner.sandbox.docker.containers.container import DockerContainer
+from runner.sandbox.docker.containers.container import DockerContainer, unstarted_container
 from runner.sandbox.docker.containers.launch import cpus_allowed
 from runner.sandbox.docker.containers.sandbox import DockerSandbox
 from runner.sandbox.docker.engine.client import FULL_DISK, Refused
@@ -53,7 +54,7 @@ def check_project(compose: Compose, options: BackendOptions) -> None:
     model = _checked_model(compose, options, Resources())
     with tempfile.TemporaryDirectory() as scratch:
         argv = [compose_program() or "", "--project-name=task", f"--file={_save(model, scratch)}"]
-        env, deadline = _harmless(compose.variables), time.monotonic() + _CHECK_SECONDS
+        env, deadline = _program_env(compose.variables), time.monotonic() + _CHECK_SECONDS
         try:
             code, _, errors = run_program([*argv, "config", "--quiet"], env, deadline, lambda: None)
         except TimeoutError:
@@ -79,16 +80,15 @@ def _checked_model(compose: Compose, options: BackendOptions, resources: Resourc
 def _save(model: Model, folder: str) -> Path:
     """Write the model for Compose, which must find no variable in it."""
     path = Path(folder, "compose.json")
-    path.write_text(
-        json.dumps(map_text(model, lambda text: text.replace("$", "$$")), ensure_ascii=False), "utf-8"
-    )
+    escaped = map_text(model, lambda text: text.replace("$", "$$"))
+    path.write_text(json.dumps(escaped, ensure_ascii=False), "utf-8")
     return path
 
 
-def _harmless(variables: Mapping[str, str]) -> dict[str, str]:
+def _program_env(variables: Mapping[str, str]) -> dict[str, str]:
     """The variables, less those that would configure the Compose program itself."""
-    orders = ("COMPOSE_", "DOCKER_", "OTEL_", "LD_", "DYLD_")
-    return {name: value for name, value in variables.items() if not name.startswith(orders)}
+    prefixes = ("COMPOSE_", "DOCKER_", "OTEL_", "LD_", "DYLD_")
+    return {name: value for name, value in variables.items() if not name.startswith(prefixes)}
 
 
 class ComposeProject:
@@ -113,8 +113,8 @@ class ComposeProject:
             if each["type"] == "volume" and not each.get("read_only")
         ]
         image = replace(with_settings(spec.image, main), volumes=(*spec.image.volumes, *volumes))
-        sandbox.spec = spec = replace(spec, image=image, env=past_the_proxy(spec.env, model["services"]))
-        sandbox.set_env(spec.env)
+        sandbox.spec = spec = replace(spec, image=image, env=with_no_proxy(spec.env, model["services"]))
+        sandbox.env = spec.env
         copies = edits.replace_mounts(model, self._compose)
         if spec.network == "none":
             edits.make_offline(model, podman=self._engine.is_podman)
@@ -139,7 +139,7 @@ class ComposeProject:
         for name, service in model["services"].items():
             source = image_source(self._compose.file, name, service, self._compose.timeout)
             service.pop("build", None)
-            if source is None or (name == MAIN and own.id != self._sandbox.clean_image):
+            if source is None or (name == MAIN and self._sandbox.lineage.is_snapshot):
                 images[name] = own
             else:
                 images[name] = self._builder.build(source, lambda _: self._sandbox.check())
@@ -164,7 +164,7 @@ class ComposeProject:
 
     def _fill(self, volumes: Mapping[Path, str]) -> None:
         """Copy folders into volumes, through an idle container: a service's mount may be read-only."""
-        name, members = self._resources.owner.new_name(), []
+        members = []
         for folder, volume in volumes.items():
             # Services run as any user, and none of them owns the bundle.
             members += [
@@ -172,12 +172,8 @@ class ComposeProject:
                 *(archive.host_tree(folder, f"/{volume}") if folder.is_dir() else []),
             ]
         binds = [f"{self._sandbox.name}_{volume}:/{volume}" for volume in volumes.values()]
-        config = {"Image": self._sandbox.clean_image, "Entrypoint": ["true"], "HostConfig": {"Binds": binds}}
-        try:
-            self._resources.create(name, config)
-            _unpack(DockerContainer(self._resources, name, "", {}), members)
-        finally:
-            self._engine.remove("containers", name)
+        with unstarted_container(self._resources, self._sandbox.clean_image, Binds=binds) as container:
+            _unpack(container, members)
 
     def _containers(self) -> list[dict[str, Any]]:
         return sorted(self._engine.labelled("containers", self._label, all=1), key=lambda each: each["Names"])
@@ -187,7 +183,7 @@ class ComposeProject:
 
     def _env(self, scratch: str) -> dict[str, str]:
         return {
-            **_harmless(self._compose.variables),
+            **_program_env(self._compose.variables),
             "PATH": os.environ.get("PATH", ""),
             # An empty configuration, or Compose would hand the user's proxy settings to every service.
             "DOCKER_CONFIG": scratch,
@@ -205,26 +201,21 @@ class ComposeProject:
             )
             raise BuildError(f"{late}{self._last_logs()}") from late
         if code:
-            cause = mask(
-                (errors.strip().splitlines() or [f"exit {code}"])[-1], self._compose.variables.values()
-            )
+            last_line = (errors.strip().splitlines() or [f"exit {code}"])[-1]
+            cause = mask(last_line, self._compose.variables.values())
             if any(words in cause.lower() for words in _SHORTAGES):
                 raise Refused(f"start {file}", 500, cause)
             raise BuildError(f"{file}: the services did not start: {cause}{self._last_logs()}")
 
     def _last_logs(self) -> str:
         """What the services in trouble printed. Raises SandboxError if the trouble is the engine's."""
-        lines = []
+        lines, params = [], {"stdout": 1, "stderr": 1, "tail": _SHOWN_LINES}
         for found in self._containers():
             if found["State"] != "running" or "health" in found["Status"].replace("(healthy)", ""):
-                params = {"stdout": 1, "stderr": 1, "tail": _SHOWN_LINES}
+                name, path = found["Labels"][_SERVICE], f"/containers/{found['Id']}/logs"
                 with suppress(Refused):
-                    log = self._engine.request(
-                        "GET", f"/containers/{found['Id']}/logs", "read a log", params=params
-                    )
-                    lines += [
-                        f"\n  {found['Labels'][_SERVICE]} | {line[:300]}" for line in _log_lines(log.content)
-                    ]
+                    log = self._engine.request("GET", path, "read a log", params=params).content
+                    lines += [f"\n  {name} | {line[:300]}" for line in _log_lines(log)]
         return mask("".join(lines), self._compose.variables.values())
 
     def _down(self) -> None:

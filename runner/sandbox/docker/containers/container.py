@@ -41,7 +41,8 @@ class DockerContainer:
         self.path = f"/containers/{name}"
         # An image that no agent has touched, for the reaper.
         self.clean_image = clean_image
-        self._env = env
+        # Given to every command.
+        self.env = env
         # Why calls fail from now on.
         self._over: RunnerError | None = None
         # Held to start a command and to freeze the container, which must not overlap.
@@ -122,10 +123,6 @@ class DockerContainer:
                 self._check_running()
             raise
 
-    def set_env(self, env: Mapping[str, str]) -> None:
-        """Replace the variables that every later command gets."""
-        self._env = env
-
     def open_exec(
         self, command: Command, argv: Sequence[str], env: Mapping[str, str], *, terminal: bool = False
     ) -> tuple[str, Stream]:
@@ -172,7 +169,7 @@ class DockerContainer:
             raise
 
     def _begin(self, command: Command) -> tuple[RunningCommand, ProcessStart]:
-        mark, env = new_mark(), {**self._env, **command.env}
+        mark, env = new_mark(), {**self.env, **command.env}
         wrapped = wrap(command.argv, env, mark, errors_apart=command.error_output is not None)
         with self._turn:
             execution = self._open(command, *wrapped, mark)
@@ -277,6 +274,19 @@ class DockerContainer:
         params = {"since": 1, "until": f"{max(until, 2):.3f}", "filters": filters}
         lines = self.engine.request("GET", "/events", "list events", params=params).text.splitlines()
         return {json.loads(line).get("Action") for line in lines}
+
+
+@contextmanager
+def unstarted_container(
+    resources: EngineResources, image: str, **host_config: Any
+) -> Iterator[DockerContainer]:
+    """A container that never runs, through which to read an image's files or to fill a volume."""
+    name = resources.owner.new_name()
+    try:
+        resources.create(name, {"Image": image, "Entrypoint": ["none"], "HostConfig": host_config})
+        yield DockerContainer(resources, name, image, {})
+    finally:
+        resources.engine.remove("containers", name)
 
 
 def _send(stream: Stream, source: bytes | socket.socket) -> None:

@@ -10,7 +10,6 @@ from runner.sandbox.docker.containers import scripts
 from runner.sandbox.docker.containers.container import IN_THE_WAY
 from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER
 from runner.sandbox.docker.containers.sandbox import DockerSandbox
-from runner.sandbox.docker.containers.snapshots import DockerSnapshots
 from runner.sandbox.docker.engine.client import Engine, Refused
 from runner.sandbox.docker.engine.stream import Stream
 from runner.sandbox.protocol import IDLE_COMMAND, Resources, SandboxWrecked
@@ -22,12 +21,12 @@ _HOSTS = Member(
 _BROKEN_FILES = (scripts.SHELL, *NO_SUCH_USER, *IN_THE_WAY)
 
 
-def launch(sandbox: DockerSandbox, snapshots: DockerSnapshots, files: Sequence[Member]) -> Stream:
+def launch(sandbox: DockerSandbox, files: Sequence[Member]) -> Stream:
     """Start it, and return the input of its first process, where a line starts the entrypoint."""
     spec = sandbox.spec
     sandbox.has_entrypoint = spec.run_entrypoint and bool(spec.image.entrypoint)
     try:
-        sandbox.resources.create(sandbox.name, _config(sandbox, snapshots))
+        sandbox.resources.create(sandbox.name, _config(sandbox))
         if files or sandbox.offline:
             sandbox.put_while_idle([_HOSTS, *files] if sandbox.offline else files)
         stdin = sandbox.resources.start(sandbox.name, output=False)
@@ -36,7 +35,7 @@ def launch(sandbox: DockerSandbox, snapshots: DockerSnapshots, files: Sequence[M
             raise MachineError(
                 f"The task needs a GPU. {error} Install the NVIDIA Container Toolkit on the engine's machine."
             ) from None
-        if spec.image in snapshots and any(words in error.reason for words in _BROKEN_FILES):
+        if sandbox.lineage.is_snapshot and any(words in error.reason for words in _BROKEN_FILES):
             raise SandboxWrecked(
                 f"No container can start on the files that were left: {error.reason}"
             ) from None
@@ -57,12 +56,12 @@ def cpus_allowed(engine: Engine, resources: Resources) -> float | None:
     return float(max(0.01, min(resources.cpus, engine.info["NCPU"])))
 
 
-def _config(sandbox: DockerSandbox, snapshots: DockerSnapshots) -> dict[str, Any]:
+def _config(sandbox: DockerSandbox) -> dict[str, Any]:
     spec, image = sandbox.spec, sandbox.spec.image
     # Commands get their variables one by one. Only an entrypoint needs them on the container.
     env = {**image.env, **(spec.env if sandbox.has_entrypoint else {})}
     # A name with no value unsets the variable.
-    unset = sorted(snapshots.stray_variables(image).difference(env))
+    unset = sorted(sandbox.lineage.stray_variables.difference(env))
     network = {"none": "none", "open": "bridge", "host": "host"}[spec.network]
     own_offline = sandbox.offline and not spec.beside
     return {

@@ -1,8 +1,6 @@
 """The container in which an agent or a verifier runs."""
 
-import posixpath
 import stat
-import tarfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +11,7 @@ from runner.common.errors import RunnerError
 from runner.common.limits import MIB
 from runner.sandbox.archive import Member
 from runner.sandbox.docker.containers import scripts
-from runner.sandbox.docker.containers.container import BAD_PATH, DockerContainer
+from runner.sandbox.docker.containers.container import BAD_PATH, DockerContainer, unstarted_container
 from runner.sandbox.docker.containers.freezer import frozen
 from runner.sandbox.docker.containers.resumed import ChangesSoFar
 from runner.sandbox.docker.containers.snapshots import DockerSnapshots
@@ -33,6 +31,7 @@ from runner.sandbox.protocol import (
     StoragePassed,
     Terminal,
 )
+from runner.sandbox.reading import names_under, stat_path
 
 STORAGE_POLL_SECONDS = 2
 # How unpacking fails against a writer that could not be frozen, such as a service on a shared volume.
@@ -40,15 +39,12 @@ _RACED = ("directory not empty", "file exists", "is a directory")
 _KINDS: tuple[Literal["modified"], Literal["added"], Literal["deleted"]] = ("modified", "added", "deleted")
 
 
-def _entries(stream: IO[bytes]) -> tarfile.TarFile:
-    return tarfile.open(fileobj=stream, mode="r|")
-
-
 class DockerSandbox(DockerContainer):
     def __init__(
         self, resources: EngineResources, snapshots: DockerSnapshots, name: str, spec: SandboxSpec
     ) -> None:
-        super().__init__(resources, name, snapshots.origin(spec.image), spec.env)
+        self.lineage = snapshots.lineage(spec.image)
+        super().__init__(resources, name, self.lineage.origin, spec.env)
         self.spec = spec
         self.services: Mapping[str, Container] = {}
         # The container whose network this one is in, and whether that network is loopback alone.
@@ -98,7 +94,7 @@ class DockerSandbox(DockerContainer):
 
     def terminal(self, command: Command, rows: int, columns: int) -> Terminal:
         with self.explained(), self._turn:
-            env = {**self._env, **command.env}
+            env = {**self.env, **command.env}
             # The engine starts a terminal with no size, so the command waits until it has one.
             argv = [scripts.SHELL, "-c", scripts.AWAIT_SIZE, "sh", *command.argv]
             exec_id, stream = self.open_exec(command, argv, env, terminal=True)
@@ -141,31 +137,22 @@ class DockerSandbox(DockerContainer):
         return {*self.spec.image.volumes, *filter(changed.get, changed)}
 
     def changes(self) -> Iterator[Change]:
-        resumes = self._snapshots.resumed(self.spec.image)
-        return iter(self._changes_so_far().by_path.values()) if resumes else self._own_changes()
+        return iter(self._changes_so_far().by_path.values()) if self.lineage.resumed else self._own_changes()
 
     def _changes_so_far(self) -> ChangesSoFar:
-        first, earlier = self._snapshots.resumed(self.spec.image) or (self.spec.image, ChangesSoFar())
+        first, earlier = self.lineage.resumed or (self.spec.image, ChangesSoFar())
         with self.explained():
             return earlier.then(self._own_changes(), self._is_folder, lambda top: self._paths_in(first, top))
 
     def _is_folder(self, change: Change) -> bool:
         if change.details:
             return stat.S_ISDIR(change.details.mode)
-        with suppress(FileNotFoundError), self.get(change.path) as stream, _entries(stream) as tar:
-            return next(iter(tar)).isdir()
-        return False
+        info = stat_path(self, change.path)
+        return info is not None and info.isdir()
 
     def _paths_in(self, image: Image, top: str) -> list[str]:
-        """What an image has under a path, read from a container that is never started."""
-        reader = DockerContainer(self.resources, self.resources.owner.new_name(), image.id, {})
-        try:
-            self.resources.create(reader.name, {"Image": image.id, "Entrypoint": ["none"], "HostConfig": {}})
-            with suppress(FileNotFoundError), reader.get(top) as stream, _entries(stream) as tar:
-                return [posixpath.join(posixpath.dirname(top), entry.name) for entry in tar][1:]
-            return []
-        finally:
-            self.engine.remove("containers", reader.name)
+        with unstarted_container(self.resources, image.id) as reader:
+            return [f"{top}/{name}" for name in names_under(reader, top)]
 
     def _own_changes(self) -> Iterator[Change]:
         with self.explained("name too long"):

@@ -17,7 +17,7 @@ _SYS_ADMIN = 1 << 21
 
 def read_changes(engine: Engine, container: str) -> list[Change] | None:
     """The container's changes, or None if only the engine can tell."""
-    if not (engine.endpoint.address.startswith("unix:") and _has_plain_layers(engine) and _sees_marks()):
+    if not (engine.endpoint.is_local and _has_plain_layers(engine) and _sees_marks()):
         return None
     found = engine.call("GET", f"/containers/{container}/json", "describe a container")
     try:

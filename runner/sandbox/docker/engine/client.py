@@ -5,10 +5,11 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import docker
 import requests
@@ -39,6 +40,10 @@ class Refused(SandboxError):
         self.status, self.reason = status, reason
 
 
+class FailedMidway(Refused):
+    """The engine began a build, pull or load, and then reported an error among its messages."""
+
+
 class Engine:
     """A connection to an engine. The SDK only connects, since some of its methods have no deadline."""
 
@@ -47,13 +52,10 @@ class Engine:
         self.timeout = timeout or ENGINE_SECONDS.value
         self._lock = threading.Lock()
         self._feeds: set[socket.socket] = set()
-        self._forward = (
-            SshTunnel(self.endpoint.address, self.timeout)
-            if self.endpoint.address.startswith("ssh://")
-            else None
-        )
-        # Where connections go.
-        self.near_end = self._forward.endpoint if self._forward else self.endpoint
+        over_ssh = self.endpoint.address.startswith("ssh://")
+        self._tunnel = SshTunnel(self.endpoint.address, self.timeout) if over_ssh else None
+        # Where connections go: the tunnel's local socket, or the engine itself.
+        self.near_end = self._tunnel.endpoint if self._tunnel else self.endpoint
         self.client = _client(self.near_end)
         self._prefix = self.client.base_url
         try:
@@ -63,6 +65,7 @@ class Engine:
             self.close()
             raise NoEngine(_no_engine(self.endpoint, error)) from None
         if self.version.get("Os", "linux") != "linux":
+            self.close()
             raise MachineError("The Docker engine runs Windows containers. Switch it to Linux containers.")
 
     @cached_property
@@ -80,9 +83,7 @@ class Engine:
     @property
     def has_gpu_hook(self) -> bool:
         """Whether a local engine has NVIDIA's hook, and so passes GPUs though it lists no runtime."""
-        return self.endpoint.address.startswith("unix:") and bool(
-            shutil.which("nvidia-container-runtime-hook")
-        )
+        return self.endpoint.is_local and bool(shutil.which("nvidia-container-runtime-hook"))
 
     @property
     def is_podman(self) -> bool:
@@ -151,18 +152,40 @@ class Engine:
             early = reader.read1(CHUNK)
         return Stream(connection, early, response)
 
-    def feed(self, path: str, doing: str, deadline: float, **options: Any) -> Iterator[dict[str, Any]]:
+    def feed(self, path: str, doing: str, deadline: float, **options: Any) -> Iterator[Any]:
         """The messages of a build, pull or load. Raises TimeoutError; hanging up makes the engine stop."""
         wait = max(deadline - time.monotonic(), 0.001)
         try:
             response = self.request("POST", path, doing, wait=wait, stream=True, **options)
             with response, self._cut_off(response, deadline), self.failures(doing, wait):
-                yield from json_stream(response.iter_content(CHUNK))  # type: ignore[misc, arg-type]
+                for message in json_stream(response.iter_content(CHUNK)):  # type: ignore[arg-type]
+                    if error := _error_in(message):
+                        raise FailedMidway(doing, 500, error)
+                    yield message
         except (SandboxError, docker.errors.StreamParseError):
             if time.monotonic() < deadline:
                 raise
         if time.monotonic() >= deadline:
             raise TimeoutError
+
+    def upload(self, path: str, doing: str, tar: IO[bytes], seconds: float, **params: Any) -> list[Any]:
+        """Send a tar of one image or more, and return the engine's messages."""
+        try:
+            return list(self.feed(path, doing, time.monotonic() + seconds, params=params, data=tar))
+        except TimeoutError:
+            raise SandboxError(f"The Docker engine took too long to {doing}. Restart it.") from None
+
+    def import_rootfs(self, tar: Path, name: str, labels: Mapping[str, str], env: Mapping[str, str]) -> str:
+        """Make an image of one layer, and return its id."""
+        changes = [
+            f"{keyword} {key}={json.dumps(value, ensure_ascii=False)}"
+            for keyword, pairs in (("LABEL", labels), ("ENV", env))
+            for key, value in pairs.items()
+        ]
+        params = {"fromSrc": "-", "repo": name, "changes": changes}
+        with tar.open("rb") as file:
+            messages = self.upload("/images/create", "import an image", file, self.timeout * SLOW, **params)
+        return next((each["status"] for each in reversed(messages) if each.get("status")), "")
 
     def stop_feeds(self) -> None:
         with self._lock:
@@ -171,8 +194,8 @@ class Engine:
 
     def close(self) -> None:
         self.client.close()
-        if self._forward:
-            self._forward.close()
+        if self._tunnel:
+            self._tunnel.close()
 
     @contextmanager
     def failures(self, doing: str, wait: float) -> Iterator[None]:
@@ -239,6 +262,10 @@ def _reason(response: requests.Response) -> str:
         return str(response.json()["message"])
     except (ValueError, KeyError, TypeError):
         return response.text.strip()[:500] or f"status {response.status_code}"
+
+
+def _error_in(message: Any) -> str:
+    return str(message.get("error") or (message.get("errorDetail") or {}).get("message") or "")
 
 
 def _first_cause(error: BaseException) -> BaseException:

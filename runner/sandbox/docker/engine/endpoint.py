@@ -20,6 +20,10 @@ class Endpoint:
     verify: bool = True
 
     @property
+    def is_local(self) -> bool:
+        return self.address.startswith("unix:")
+
+    @property
     def is_missing(self) -> bool:
         return self.address.startswith("unix://") and not os.path.exists(self.address.removeprefix("unix://"))
 

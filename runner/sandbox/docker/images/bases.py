@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,14 +13,14 @@ from docker import auth
 from docker.errors import DockerException
 
 from runner.common.locks import exclusive
-from runner.sandbox.docker.engine.client import FULL_DISK, SLOW, Engine, Refused
+from runner.sandbox.docker.engine.client import Engine, Refused
 from runner.sandbox.docker.ownership.owner import BUILT
 from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image import stand_in
 from runner.sandbox.image.bases import CorruptImage, choose_base
 from runner.sandbox.image.debian.recipe import Boot
 from runner.sandbox.image.health import health_probe
-from runner.sandbox.image.references import IMAGE_ID, architecture_in, parse_reference
+from runner.sandbox.image.references import IMAGE_ID, architecture_in, canonical_name, parse_reference
 from runner.sandbox.protocol import BuildError, BuildTimeout, Image, Progress, RegistryBusy, SandboxError
 
 STAND_IN_REPOSITORY = "runner-stand-in"
@@ -100,37 +99,6 @@ def find_image(engine: Engine, name: str, platform: str = "") -> EngineImage | N
     return EngineImage(name, image, found.get("Architecture") or "", shell, bool(config.get("OnBuild")))
 
 
-def failure_in(message: Mapping[str, Any], doing: str) -> str:
-    """The error in one of a feed's messages, if any. A full disk is the machine's fault, and is raised."""
-    error = str(message.get("error") or (message.get("errorDetail") or {}).get("message") or "")
-    if FULL_DISK in error.lower():
-        raise Refused(doing, 500, error)
-    return error
-
-
-def import_rootfs(
-    engine: Engine, tar: Path, name: str, labels: Mapping[str, str], env: Mapping[str, str]
-) -> str:
-    """Make an image of one layer, and return its id."""
-    changes = [
-        f"{keyword} {key}={json.dumps(value, ensure_ascii=False)}"
-        for keyword, pairs in (("LABEL", labels), ("ENV", env))
-        for key, value in pairs.items()
-    ]
-    params = {"fromSrc": "-", "repo": name, "changes": changes}
-    doing, status = "import an image", ""
-    with tar.open("rb") as file:
-        try:
-            deadline = time.monotonic() + engine.timeout * SLOW
-            for message in engine.feed("/images/create", doing, deadline, params=params, data=file):
-                if error := failure_in(message, doing):
-                    raise Refused(doing, 500, error)
-                status = message.get("status") or status
-        except TimeoutError:
-            raise SandboxError(f"The Docker engine took too long to {doing}. Restart it.") from None
-    return status
-
-
 def _pull_failure(name: str, error: str) -> Exception:
     if any(words in error.lower() for words in _DAMAGE):
         return CorruptImage(f"{name} is damaged: {error}")
@@ -152,7 +120,7 @@ class Bases:
             reference,
             self._replace_images,
             progress,
-            local=lambda name: find_image(self._engine, str(parse_reference(name)), platform),
+            local=lambda name: find_image(self._engine, canonical_name(name), platform),
             pull=lambda name: self._pull(name, platform, progress, seconds),
             stand_in=lambda: self._stand_in(progress),
         )
@@ -174,7 +142,7 @@ class Bases:
                     raise
                 time.sleep(pause)
                 self._resources.check_open()
-        stored = str(parse_reference(name))
+        stored = canonical_name(name)
         # An image with one platform is pulled whichever was asked for. The caller names that mismatch.
         return find_image(self._engine, stored, platform) or self.require(stored)
 
@@ -188,17 +156,14 @@ class Bases:
         try:
             credentials = auth.get_config_header(self._engine.client, reference.registry)
             headers = {"X-Registry-Auth": credentials} if credentials else {}
-            for message in self._engine.feed(
-                "/images/create", doing, deadline, params=params, headers=headers
-            ):
-                if error := failure_in(message, doing):
-                    raise _pull_failure(name, error)
+            messages = self._engine.feed("/images/create", doing, deadline, params=params, headers=headers)
+            for message in messages:
                 if message.get("status") == "Pull complete":
                     progress(f"Pulled layer {message.get('id')} of {name}")
         except DockerException as error:
             raise BuildError(f"Docker's stored credentials cannot be read: {error}") from None
         except Refused as error:
-            if FULL_DISK in error.reason.lower():
+            if error.engine_disk_full:
                 raise
             raise _pull_failure(name, error.reason) from None
 
@@ -211,7 +176,7 @@ class Bases:
         with exclusive("docker-stand-in", self._resources.check_open):
             if not find_image(self._engine, name):
                 progress("Loading the stand-in base into the Docker engine")
-                import_rootfs(self._engine, tar, name, {BUILT: "1"}, recipe.env)
+                self._engine.import_rootfs(tar, name, {BUILT: "1"}, recipe.env)
         return self.require(name)
 
     def require(self, name: str) -> EngineImage:

@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,12 +15,12 @@ from runner.bundle.dockerfile import Dockerfile, Instruction, read_dockerfile
 from runner.common.errors import MachineError
 from runner.common.locks import exclusive
 from runner.common.masking import mask
-from runner.sandbox.docker.engine.client import FULL_DISK, Engine, Refused
+from runner.sandbox.docker.engine.client import FULL_DISK, Engine, FailedMidway, Refused
 from runner.sandbox.docker.engine.programs import engine_variables, plugin, run_program
 from runner.sandbox.docker.images import run_wrapper
-from runner.sandbox.docker.images.bases import Bases, api_version, failure_in, find_image
-from runner.sandbox.docker.images.build_context import write_context
-from runner.sandbox.docker.images.rewrite import TASK_FILES, Rewriter, RewrittenBuild
+from runner.sandbox.docker.images.bases import Bases, api_version, find_image
+from runner.sandbox.docker.images.build_context import copy_context, write_context
+from runner.sandbox.docker.images.rewrite import TASK_FILES, EngineStep, Rewriter, RewrittenBuild
 from runner.sandbox.docker.ownership.resources import EngineResources
 from runner.sandbox.image.context import ContextFile, content_key, context_files
 from runner.sandbox.image.host_settings import build_settings
@@ -52,6 +53,29 @@ class _Build:
         steps = [step.render(wrapper) for step in self.plan.steps]
         return "\n".join([f"# escape={self.dockerfile.escape}", *steps, ""])
 
+    def instruction_at(self, line: int) -> Instruction | None:
+        """The task's instruction behind a line of the file that the engine was given."""
+        origins = [step.origin for step in self.plan.steps for _ in step.text.split("\n")]
+        return origins[line - 2] if 2 <= line < len(origins) + 2 else None
+
+    def follow(self, text: str, steps: Iterator[EngineStep]) -> None:
+        """Take in a piece of the classic builder's output. `steps` are those that it has yet to begin."""
+        if not _STEP.match(text):
+            self.output = (self.output + _NOISE.sub("", text))[-_KEPT_CHARACTERS:]
+        elif (step := next(steps, None)) and step.origin is not self.at:
+            self.at, self.output = step.origin, ""
+            self.progress(f"{self.dockerfile.path.name}:{self.at.line}: {str(self.at)[:100]}")
+
+    def step_failure(self, error: str) -> Exception:
+        """What to raise when the engine has ended the build with this error."""
+        if FULL_DISK in self.output.lower():
+            return Refused(f"build {self.dockerfile.path}", 500, FULL_DISK)
+        error = mask(error, build_settings().secrets)
+        # The engine's own words would quote our wrapper.
+        if code := re.search(r"(?:non-zero code:|exit status) (\d+)\s*$", error):
+            return self.failure(f"It failed with exit code {code[1]}.")
+        return self.failure(error[-500:] or "The build failed.")
+
     def failure(self, cause: str) -> BuildError:
         place = f":{self.at.line}: {str(self.at)[:200]}" if self.at else ""
         shown = self.output.strip().splitlines()[-SHOWN_LINES:]
@@ -81,10 +105,8 @@ class Builder:
                 if not find_image(self._engine, build.tag):
                     self._run(build, classic)
             built = self._bases.require(build.tag)
-        return replace(
-            built.image,
-            replaced={old: new for base in plan.bases for old, new in base.image.replaced.items()},
-        )
+        replaced = {old: new for base in plan.bases for old, new in base.image.replaced.items()}
+        return replace(built.image, replaced=replaced)
 
     def _run(self, build: _Build, classic: bool) -> None:
         build.progress(f"Building {build.dockerfile.path}")
@@ -109,25 +131,21 @@ class Builder:
         steps, doing = iter(build.plan.steps), f"build {build.dockerfile.path}"
         with tempfile.TemporaryFile() as context:
             write_context(context, build.text(wrapper), build.plan, build.files)
-            headers = {"Content-Type": "application/x-tar"}
+            options = {"params": params, "data": context, "headers": {"Content-Type": "application/x-tar"}}
             try:
-                for message in self._engine.feed(
-                    "/build", doing, deadline, params=params, data=context, headers=headers
-                ):
+                for message in self._engine.feed("/build", doing, deadline, **options):
                     self._resources.check_open()
-                    if error := failure_in(message, doing):
-                        raise self._failed(build, error)
-                    text = str(message.get("stream") or "")
-                    if not _STEP.match(text):
-                        build.output = (build.output + _NOISE.sub("", text))[-_KEPT_CHARACTERS:]
-                    elif (step := next(steps, None)) and step.origin is not build.at:
-                        build.at, build.output = step.origin, ""
-                        build.progress(f"{build.dockerfile.path.name}:{build.at.line}: {str(build.at)[:100]}")
+                    build.follow(str(message.get("stream") or ""), steps)
+            except FailedMidway as error:
+                self._resources.check_open()
+                if error.engine_disk_full:
+                    raise
+                raise build.step_failure(error.reason) from None
             except Refused as error:
                 if error.status != 400 and "parse error" not in error.reason:
                     raise
                 if line := re.search(r"line (\d+)", error.reason):
-                    build.at = _origin(build, int(line[1]))
+                    build.at = build.instruction_at(int(line[1]))
                 raise build.failure(error.reason) from None
 
     def _buildkit(self, build: _Build, script: str, deadline: float) -> None:
@@ -135,7 +153,7 @@ class Builder:
             folder = Path(scratch)
             # BuildKit keeps the files of each folder name, and reuses any whose size and time match.
             context = folder / build.tag.partition(":")[2]
-            _copy_files(build.files, context)
+            copy_context(build.files, context)
             text = build.text(run_wrapper.through_secret(script))
             (folder / "Dockerfile").write_text(text, encoding="utf-8")
             # The task's own rules have been applied, and must not be again.
@@ -153,25 +171,15 @@ class Builder:
             )
         if code:
             if line := re.search(r"^Dockerfile:(\d+)$", build.output, re.MULTILINE):
-                build.at, build.output = _origin(build, int(line[1])), build.output[: line.start()]
-            raise self._failed(build, "")
-
-    def _failed(self, build: _Build, error: str) -> Exception:
-        if FULL_DISK in build.output.lower():
-            return Refused(f"build {build.dockerfile.path}", 500, FULL_DISK)
-        error = mask(error, build_settings().secrets)
-        # The engine's own words would quote our wrapper.
-        code = re.search(r"(?:non-zero code:|exit status) (\d+)\s*$", error)
-        return build.failure(
-            f"It failed with exit code {code[1]}." if code else error[-500:] or "The build failed."
-        )
+                build.at, build.output = build.instruction_at(int(line[1])), build.output[: line.start()]
+            raise build.step_failure("")
 
 
 def has_buildkit(engine: Engine) -> bool:
-    wish = os.environ.get("DOCKER_BUILDKIT", "")
-    if wish == "0" or engine.is_podman or not shutil.which("docker"):
+    setting = os.environ.get("DOCKER_BUILDKIT", "")
+    if setting == "0" or engine.is_podman or not shutil.which("docker"):
         return False
-    return wish == "1" or (api_version(engine) >= _BUILDKIT_API and plugin("buildx") is not None)
+    return setting == "1" or (api_version(engine) >= _BUILDKIT_API and plugin("buildx") is not None)
 
 
 def _key(plan: RewrittenBuild, files: list[ContextFile]) -> str:
@@ -187,21 +195,3 @@ def _key(plan: RewrittenBuild, files: list[ContextFile]) -> str:
         reads_context and content_key(files),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
-
-
-def _origin(build: _Build, line: int) -> Instruction | None:
-    """The task's instruction behind a line of the file that the engine was given."""
-    origins = [step.origin for step in build.plan.steps for _ in step.text.split("\n")]
-    return origins[line - 2] if 2 <= line < len(origins) + 2 else None
-
-
-def _copy_files(files: list[ContextFile], folder: Path) -> None:
-    folder.mkdir()
-    folders = [file for file in files if file.tar_info().isdir()]
-    for file in folders:
-        (folder / file.name).mkdir()
-    for file in files:
-        if not file.tar_info().isdir():
-            shutil.copy2(file.path, folder / file.name, follow_symlinks=False)
-    for file in reversed(folders):
-        shutil.copystat(file.path, folder / file.name)

@@ -1,8 +1,10 @@
-"""The tar that a build is sent."""
+"""The files that a build is given: a tar for the classic builder, and a folder for BuildKit."""
 
 import io
+import shutil
 import tarfile
 from collections.abc import Iterable
+from pathlib import Path
 from typing import IO
 
 from runner.common.errors import InputError
@@ -21,6 +23,18 @@ def write_context(target: IO[bytes], dockerfile: str, plan: RewrittenBuild, file
             chosen = (file for file in files if any(each.fullmatch(file.name) for each in wanted))
             _add_files(archive, folder, chosen, mode)
     target.seek(0)
+
+
+def copy_context(files: list[ContextFile], folder: Path) -> None:
+    folder.mkdir()
+    folders = [file for file in files if file.tar_info().isdir()]
+    for file in folders:
+        (folder / file.name).mkdir()
+    for file in files:
+        if not file.tar_info().isdir():
+            shutil.copy2(file.path, folder / file.name, follow_symlinks=False)
+    for file in reversed(folders):
+        shutil.copystat(file.path, folder / file.name)
 
 
 def _add_text(archive: tarfile.TarFile, name: str, text: str, mode: int) -> None:

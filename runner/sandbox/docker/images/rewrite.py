@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 
 from runner.bundle.dockerfile import Dockerfile, Instruction
 from runner.sandbox.docker.images.bases import EngineImage
-from runner.sandbox.docker.images.run_wrapper import RunWrapper
+from runner.sandbox.docker.images.run_wrapper import RunWrapper, shell_prefix
 from runner.sandbox.docker.ownership.owner import BUILT
 from runner.sandbox.image.health import health_probe
 from runner.sandbox.image.references import architecture_in
@@ -26,6 +26,8 @@ from runner.sandbox.image.stages import (
     ResolvedStage,
     StageResolver,
     StageScope,
+    clean_path,
+    is_glob,
 )
 from runner.sandbox.protocol import BuildError
 
@@ -131,7 +133,7 @@ class Rewriter:
             steps = [EngineStep(start, f"FROM {parent} AS {name}"), EngineStep(start, f"LABEL {BUILT}=1")]
             if self._classic and isinstance(stage.parent, ResolvedStage):
                 inherited = stage.parent.scope.arguments.items()
-                steps += [EngineStep(start, f"ARG {key}={self._quote(value)}") for key, value in inherited]
+                steps += [self._argument(start, key, value) for key, value in inherited]
             for line in stage.lines:
                 with self._locate_errors(line.instruction):
                     steps += self._rewrite(line, root)
@@ -161,13 +163,7 @@ class Rewriter:
         if keyword == "ARG":
             names, values = [name for name, _ in instruction.pairs], line.after.arguments
             self._plan.variables.update(names)
-            return [
-                EngineStep(
-                    instruction,
-                    f"ARG {name}={self._quote(values[name])}" if name in values else f"ARG {name}",
-                )
-                for name in names
-            ]
+            return [self._argument(instruction, name, values.get(name)) for name in names]
         expands_here = _NEWER_FORM.search(text) or ("$" in text and self._overrides(line))
         if keyword == "ENV" and expands_here:
             values = {name: self._quote(line.expand(value or "")) for name, value in instruction.pairs}
@@ -179,6 +175,9 @@ class Rewriter:
         elif keyword == "HEALTHCHECK" and self._classic:
             text = _classic_healthcheck(instruction)
         return [EngineStep(instruction, text)]
+
+    def _argument(self, origin: Instruction, name: str, value: str | None) -> EngineStep:
+        return EngineStep(origin, f"ARG {name}" if value is None else f"ARG {name}={self._quote(value)}")
 
     def _overrides(self, line: Line) -> dict[str, str]:
         """The ARGs that beat an earlier ENV, where the engine would let the ENV win."""
@@ -202,13 +201,7 @@ class Rewriter:
             save = 'printf %s "$0" >/dev/shm/heredoc && exec "$@" /dev/shm/heredoc'
             argv = ("/bin/sh", "-c", save, instruction.script, *line.interpreter)
         if overrides := self._overrides(line):
-            argv = (
-                "/bin/sh",
-                "-c",
-                f'export {shlex.join(map("=".join, overrides.items()))}; exec "$@"',
-                "sh",
-                *argv,
-            )
+            argv = (*shell_prefix("export " + shlex.join(map("=".join, overrides.items()))), *argv)
         for cache in line.caches if self._classic else ():
             argv = ("/bin/sh", "-c", _WITH_FOLDER, cache.target, *argv)
         return EngineStep(instruction, text, argv)
@@ -220,9 +213,8 @@ class Rewriter:
             flags["from"] = self._name(line.sources[flags["from"]])
         if not self._classic:
             bodies = [heredoc.text + heredoc.name for heredoc in instruction.heredocs]
-            return EngineStep(
-                instruction, "\n".join([str(replace(instruction, flags=tuple(flags.items()))), *bodies])
-            )
+            head = str(replace(instruction, flags=tuple(flags.items())))
+            return EngineStep(instruction, "\n".join([head, *bodies]))
         flags.pop("link", None)
         if "chown" in flags and self._overrides(line):
             flags["chown"] = line.expand(flags["chown"])
@@ -244,18 +236,12 @@ class Rewriter:
         self, origin: Instruction, keyword: str, flags: Mapping[str, str], paths: list[str]
     ) -> EngineStep:
         escaped = [re.sub(f"[$'\"{re.escape(self._file.escape)}]", self._escaped, path) for path in paths]
-        return EngineStep(
-            origin,
-            " ".join([keyword, *(f"--{name}={value}" for name, value in flags.items()), json.dumps(escaped)]),
-        )
+        options = [f"--{name}={value}" for name, value in flags.items()]
+        return EngineStep(origin, " ".join([keyword, *options, json.dumps(escaped)]))
 
     def _in_context(self, sources: list[str], mode: int | None) -> list[str]:
         folder = TASK_FILES
-        inside = {
-            source: posixpath.normpath(f"/{source}").lstrip("/")
-            for source in sources
-            if not _URL.match(source)
-        }
+        inside = {source: clean_path(source) for source in sources if not _URL.match(source)}
         if mode is not None:
             folder = f"chmod-{len(self._plan.with_mode)}"
             self._plan.with_mode[folder] = (list(inside.values()), mode)
@@ -266,7 +252,7 @@ class Rewriter:
     ) -> tuple[str, list[str]]:
         """A stage that has the files in the new mode, and where it has them."""
         name, path = f"chmod-{len(self._plan.steps)}", "/runner-chmod/"
-        if len(sources) == 1 and not re.search(r"[*?\[]", sources[0]):
+        if len(sources) == 1 and not is_glob(sources[0]):
             path += posixpath.basename(sources[0].rstrip("/"))
         flags, paths = ({"from": source}, sources) if source else ({}, self._in_context(sources, None))
         self._plan.steps += [

@@ -44,7 +44,9 @@ def through_secret(script: str) -> RunWrapper:
     if not script:
         return RunWrapper()
     target = f"/dev/{SECRET}"
-    return RunWrapper(_shell(f". {target}"), (f"--mount=type=secret,id={SECRET},target={target},mode=0444",))
+    return RunWrapper(
+        shell_prefix(f". {target}"), (f"--mount=type=secret,id={SECRET},target={target},mode=0444",)
+    )
 
 
 def through_arguments(script: str, taken: Collection[str]) -> RunWrapper:
@@ -58,9 +60,10 @@ def through_arguments(script: str, taken: Collection[str]) -> RunWrapper:
             "The host's certificates are too many for the classic builder. Install Docker's buildx."
         )
     joined = "".join(f"${name}" for name in names)
-    prefix = _shell(f'eval "unset {" ".join(names)}; {joined}"')
+    prefix = shell_prefix(f'eval "unset {" ".join(names)}; {joined}"')
     return RunWrapper(prefix, build_args=dict(zip(names, pieces, strict=True)))
 
 
-def _shell(setup: str) -> tuple[str, ...]:
+def shell_prefix(setup: str) -> tuple[str, ...]:
+    """What to put before a command, so that a shell runs `setup` and then becomes that command."""
     return ("/bin/sh", "-c", f'{setup}; exec "$@"', "sh")

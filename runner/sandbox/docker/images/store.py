@@ -1,34 +1,23 @@
 """Listing, loading and pruning the engine's images."""
 
-import time
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from runner.common.errors import InputError, MachineError
-from runner.sandbox.docker.engine.client import FULL_DISK, SLOW, Engine, Refused
-from runner.sandbox.docker.images.bases import STAND_IN_REPOSITORY, failure_in
+from runner.sandbox.docker.engine.client import SLOW, Engine, Refused
+from runner.sandbox.docker.images.bases import STAND_IN_REPOSITORY
 from runner.sandbox.docker.images.build import REPOSITORY
-from runner.sandbox.docker.ownership.leftovers import SNAPSHOT
+from runner.sandbox.docker.ownership.leftovers import SNAPSHOT, tags_of
 from runner.sandbox.docker.ownership.owner import BUILT, any_alive
 from runner.sandbox.image.stand_in import recipe
-from runner.sandbox.protocol import SandboxError
+from runner.sandbox.plugin import ListedImage
 
 
-@dataclass(frozen=True)
-class Listed:
-    name: str
-    id: str
-    # Layers that it shares with other images are counted too.
-    size: int
-
-
-def list_images() -> list[Listed]:
+def list_images() -> list[ListedImage]:
     """Every image with a name, ours or not, since any of them can be a task's base."""
     with closing(Engine()) as engine:
         found = engine.call("GET", "/images/json", "list its images", slow=True)
-    listed = [Listed(tag, image["Id"], image["Size"]) for image in found for tag in _tags(image)]
+    listed = [ListedImage(tag, image["Id"], image["Size"]) for image in found for tag in tags_of(image)]
     return sorted(listed, key=lambda image: image.name)
 
 
@@ -38,25 +27,21 @@ def load(path: Path) -> list[str]:
         file = path.open("rb")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    names, doing, error_text = [], f"load {path}", ""
     with file, closing(Engine()) as engine:
-        deadline = time.monotonic() + engine.timeout * SLOW * SLOW
         try:
-            for message in engine.feed("/images/load", doing, deadline, params={"quiet": 1}, data=file):
-                error_text = error_text or failure_in(message, doing)
-                lines = str(message.get("stream") or "").splitlines()
-                names += [line.partition(": ")[2] for line in lines if line.startswith("Loaded image")]
-        except TimeoutError:
-            raise SandboxError(f"The Docker engine took too long to {doing}. Restart it.") from None
+            messages = engine.upload("/images/load", f"load {path}", file, engine.timeout * SLOW**2, quiet=1)
         except Refused as error:
-            if FULL_DISK in error.reason.lower():
+            if error.engine_disk_full:
                 raise
-            error_text = error.reason
-    if error_text or not names:
-        raise InputError(
-            f"{path} is not a whole image ({error_text or 'it is empty'}). Make it with `docker save`."
-        )
-    return names
+            raise _not_an_image(path, error.reason) from None
+    lines = [line for message in messages for line in str(message.get("stream") or "").splitlines()]
+    if names := [line.partition(": ")[2] for line in lines if line.startswith("Loaded image")]:
+        return names
+    raise _not_an_image(path, "it is empty")
+
+
+def _not_an_image(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is not a whole image ({cause}). Make it with `docker save`.")
 
 
 def prune() -> list[str]:
@@ -68,7 +53,7 @@ def prune() -> list[str]:
         for image in engine.labelled("images", BUILT):
             if SNAPSHOT in image["Labels"]:
                 continue
-            tags = _tags(image)
+            tags = tags_of(image)
             ours = [
                 tag
                 for tag in tags
@@ -80,10 +65,6 @@ def prune() -> list[str]:
                     engine.call("DELETE", f"/images/{name}", f"remove {name}", slow=True)
                     removed.append(name)
     return removed
-
-
-def _tags(image: dict[str, Any]) -> list[str]:
-    return [tag for tag in image.get("RepoTags") or [] if tag != "<none>:<none>"]
 
 
 def _repository(tag: str) -> str:

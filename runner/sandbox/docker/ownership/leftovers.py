@@ -1,6 +1,9 @@
 """Finding and removing what runners have left in the engine."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 from runner.sandbox.docker.engine.client import Engine, Refused
 from runner.sandbox.docker.ownership.owner import OWNER, TETHERED, forget_dead, may_be_alive
@@ -24,21 +27,31 @@ class EngineObject:
 
 def owned(engine: Engine, label: str) -> list[EngineObject]:
     """All that has the label, in an order in which it can be removed."""
-    things = []
-    for kind in ("containers", "networks", "volumes", "images"):
-        params = {"all": 1} if kind in ("containers", "images") else {}
-        for found in engine.labelled(kind, label, **params):
-            labels, key = found.get("Labels") or {}, found.get("Id") or found["Name"]
-            name = (found.get("Names") or [found.get("Name")])[0] if kind != "images" else None
-            thing = EngineObject(
-                kind, key, (name or key[7:19]).lstrip("/"), labels, found.get("State") == "running"
-            )
-            if _is_ours(thing, found.get("RepoTags") or []):
-                things.append(thing)
     # A snapshot is numbered after the one that it was made from, and must go before it.
-    snapshots = [thing for thing in things if thing.kind == "images"]
-    snapshots.sort(key=lambda thing: int(thing.labels[SNAPSHOT]), reverse=True)
-    return [thing for thing in things if thing.kind != "images"] + snapshots
+    return [
+        *_ours(engine, "containers", label, all=1),
+        *_ours(engine, "networks", label),
+        *_ours(engine, "volumes", label),
+        *sorted(_ours(engine, "images", label, all=1), key=lambda image: -int(image.labels[SNAPSHOT])),
+    ]
+
+
+def _ours(engine: Engine, kind: str, label: str, **params: int) -> Iterator[EngineObject]:
+    """What we made of one kind. Labels do not tell: what a user makes from our images inherits them."""
+    for found in engine.labelled(kind, label, **params):
+        labels, key = found.get("Labels") or {}, found.get("Id") or found["Name"]
+        if kind == "images":
+            name = key[7:19]
+            is_ours = labels.get(SNAPSHOT, "").isdecimal() and not tags_of(found)
+        else:
+            name = ((found.get("Names") or [found.get("Name")])[0] or "").lstrip("/")
+            is_ours = name.startswith(f"runner-{labels.get(OWNER)}-")
+        if is_ours:
+            yield EngineObject(kind, key, name, labels, found.get("State") == "running")
+
+
+def tags_of(image: dict[str, Any]) -> list[str]:
+    return [tag for tag in image.get("RepoTags") or [] if tag != "<none>:<none>"]
 
 
 def remove_all(engine: Engine, things: list[EngineObject]) -> dict[str, Refused]:
@@ -54,8 +67,7 @@ def remove_all(engine: Engine, things: list[EngineObject]) -> dict[str, Refused]
 
 def clean(dry_run: bool) -> list[str]:
     """Remove what belongs to runners that have died, and name each thing."""
-    engine = Engine()
-    try:
+    with closing(Engine()) as engine:
         things = owned(engine, OWNER)
         tethered = {thing.labels[OWNER] for thing in things if thing.running and TETHERED in thing.labels}
         dead = [
@@ -64,18 +76,9 @@ def clean(dry_run: bool) -> list[str]:
             if not may_be_alive(thing.labels, has_tethered=thing.labels[OWNER] in tethered)
         ]
         refusals = {} if dry_run else remove_all(engine, dead)
-    finally:
-        engine.close()
     if not dry_run:
         forget_dead()
     if refusals:
         causes = "\n".join(map(str, refusals.values()))
         raise SandboxError(f"Removed {len(dead) - len(refusals)} of {len(dead)} leftovers.\n{causes}")
     return [str(thing) for thing in dead]
-
-
-def _is_ours(thing: EngineObject, tags: list[str]) -> bool:
-    """Whether we made it. Labels do not tell: what a user makes from our images inherits them."""
-    if thing.kind == "images":
-        return thing.labels.get(SNAPSHOT, "").isdecimal() and set(tags) <= {"<none>:<none>"}
-    return thing.name.startswith(f"runner-{thing.labels.get(OWNER)}-")

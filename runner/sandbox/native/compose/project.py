@@ -11,16 +11,15 @@ from typing import NoReturn
 from runner.common.cancel import Cancel
 from runner.common.masking import mask
 from runner.sandbox.archive import Member
-from runner.sandbox.compose.checks import image_source, past_the_proxy, with_settings
 from runner.sandbox.compose.documents import Model
-from runner.sandbox.compose.long_form import seconds
+from runner.sandbox.compose.long_form import HEALTH_TIMES, seconds
 from runner.sandbox.compose.reader import MAIN, start_order
+from runner.sandbox.compose.services import image_source, main_argv, with_no_proxy, with_settings
 from runner.sandbox.native.compose.service import Service
 from runner.sandbox.native.compose.support import limits_of
 from runner.sandbox.native.runtime import Attachments, Runtime
 from runner.sandbox.native.sandbox import NativeSandbox, Volume
 from runner.sandbox.protocol import (
-    IDLE_COMMAND,
     BuildError,
     BuildTimeout,
     Compose,
@@ -89,37 +88,29 @@ class NativeProject:
     ) -> NativeSandbox:
         """Make the service's sandbox, in which nothing runs yet."""
         definition = self._definitions[name]
-        entrypoint = definition.get("entrypoint", image.entrypoint)
         if name == MAIN:
-            command = definition.get("command")
-            runs = task.run_entrypoint and (entrypoint or command)
-            argv = [*entrypoint, *(command or IDLE_COMMAND)] if runs else []
-            resources = limits_of(definition, task.resources)
+            argv = main_argv(definition, image) if task.run_entrypoint else []
+            env, resources = with_no_proxy(task.env, self._addresses), limits_of(definition, task.resources)
             spec = replace(
-                task,
-                image=image,
-                env=past_the_proxy(task.env, self._addresses),
-                resources=resources,
-                run_entrypoint=False,
-                compose=None,
+                task, image=image, env=env, resources=resources, run_entrypoint=False, compose=None
             )
         else:
+            entrypoint = definition.get("entrypoint", image.entrypoint)
             # An entrypoint of the file's own sets the image's command aside.
             inherited = () if definition.get("entrypoint") else image.command
             if not (argv := [*entrypoint, *(definition.get("command") or inherited)]):
                 raise BuildError(f"{self._compose.file}: the service {name} has no command. Give it one.")
             spec, files = SandboxSpec(image, resources=limits_of(definition, Resources())), ()
             if proxy := task.service_proxy:
-                env = {**past_the_proxy(proxy.env, self._addresses), **image.env}
+                env = {**with_no_proxy(proxy.env, self._addresses), **image.env}
                 spec, files = replace(spec, env=env, ports=proxy.ports), proxy.files
         hosts = {other: str(address) for other, address in self._addresses.items()}
         if len(hosts) == 1:
             hosts = {MAIN: "127.0.1.1"}
         attachments = Attachments(self._volumes_of(name), hosts, own_address=hosts[name])
         sandbox = self._runtime.start(layers, spec, files, attachments=attachments)
-        self._services[name] = Service(
-            name, sandbox, argv, _probe(definition.get("healthcheck", {}), image.health)
-        )
+        probe = _probe(definition.get("healthcheck", {}), image.health)
+        self._services[name] = Service(name, sandbox, argv, probe)
         return sandbox
 
     def _volumes_of(self, name: str) -> list[Volume]:
@@ -201,8 +192,6 @@ def _probe(own: Model, inherited: HealthProbe | None) -> HealthProbe | None:
     settings: Model = {
         "argv": ("/bin/sh", "-c", *words) if kind == "CMD-SHELL" else tuple(words),
         "retries": own.get("retries"),
-        **{
-            key: seconds(own.get(key, 0)) for key in ("interval", "timeout", "start_period", "start_interval")
-        },
+        **{key: seconds(own.get(key, 0)) for key in HEALTH_TIMES},
     }
     return replace(inherited or HealthProbe(()), **{key: value for key, value in settings.items() if value})

@@ -7,6 +7,7 @@ from runner.common.errors import InputError
 from runner.common.text import listed
 from runner.sandbox.compose.checks import check_model
 from runner.sandbox.compose.documents import Model
+from runner.sandbox.compose.long_form import HEALTH_TIMES
 from runner.sandbox.compose.reader import HOST_LOGS, MAIN, read_model
 from runner.sandbox.protocol import BackendOptions, Compose, NeedsDocker, Resources
 
@@ -17,9 +18,7 @@ _SERVICE = {
     "stop_grace_period": None,
     "build": dict.fromkeys(("context", "dockerfile", "args", "target")),
     "depends_on": {"*": dict.fromkeys(("condition", "required", "restart"))},
-    "healthcheck": dict.fromkeys(
-        ("test", "interval", "timeout", "retries", "start_period", "start_interval", "disable")
-    ),
+    "healthcheck": dict.fromkeys(("test", "retries", "disable", *HEALTH_TIMES)),
     "volumes": {
         **dict.fromkeys(("type", "source", "target", "read_only", "bind")),
         "volume": {"nocopy": None},

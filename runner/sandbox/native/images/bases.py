@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from runner.common.locks import exclusive
 from runner.sandbox.image import stand_in
 from runner.sandbox.image.bases import choose_base
 from runner.sandbox.image.references import IMAGE_ID
@@ -44,11 +43,14 @@ def _stand_in(session: BuildSession) -> StoredImage:
     if session.store.find(image.id):
         return image
 
+    def import_layer(name: str, archive: Path) -> None:
+        with archive.open("rb") as file:
+            session.runtime.import_layer(name, file)
+
     @contextmanager
     def boot(archive: Path) -> Iterator[Sandbox]:
         name = layer_name(uuid.uuid4().hex)
-        with archive.open("rb") as file:
-            session.runtime.import_layer(name, file)
+        import_layer(name, archive)
         try:
             with session.sandbox(StoredImage((name,))) as sandbox:
                 yield sandbox
@@ -57,11 +59,7 @@ def _stand_in(session: BuildSession) -> StoredImage:
 
     # It is made once for all tasks, so no one task's timeout pays for it.
     with session.deadline_paused():
-        path = stand_in.rootfs(session.progress, boot, session.cancel.check)
-        with exclusive(image.layers[0], session.cancel.check):
-            if not session.runtime.has_layer(image.layers[0]):
-                session.progress("Unpacking the stand-in base")
-                with path.open("rb") as file:
-                    session.runtime.import_layer(image.layers[0], file)
+        path, layer = stand_in.rootfs(session.progress, boot, session.check), image.layers[0]
+        session.ensure_layer(layer, "Unpacking the stand-in base", lambda: import_layer(layer, path))
     session.store.keep(image, "stand-in", stand_in.NAME)
     return image

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from runner.bundle.dockerfile import Instruction, read_dockerfile
 from runner.sandbox.image.references import architecture, architecture_in
-from runner.sandbox.image.stages import ResolvedLine, ResolvedStage, StageResolver, StageScope
+from runner.sandbox.image.stages import ResolvedLine, ResolvedStage, StageResolver, StageScope, clean_path
 from runner.sandbox.native.images.bases import find_base
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.native.images.store import StoredImage, clean, layer_name
+from runner.sandbox.native.images.store import StoredImage, layer_name
 from runner.sandbox.protocol import BuildError, BuildNeedsDocker, ImageSource, SandboxWrecked
 
 if TYPE_CHECKING:  # What makes layers is imported where it is used: most builds are cached.
@@ -100,9 +100,7 @@ class NativeBuilder:
             case "COPY" | "ADD":
                 return self._copy(line, image)
             case "WORKDIR":
-                moved = replace(
-                    image, workdir="/" + clean(posixpath.join(image.workdir, line.expand(step.text)))
-                )
+                moved = replace(image, workdir=_absolute(image, line.expand(step.text)))
                 layer = layer_name(image.layers, "workdir", moved.workdir, image.user)
                 return self._add_layer(step, moved, layer, lambda: self._make_workdir(moved, layer))
             case "USER":
@@ -140,7 +138,7 @@ class NativeBuilder:
             is_add=step.keyword == "ADD",
             paths=paths,
             texts=dict(line.heredocs),
-            destination="/" + clean(posixpath.join(image.workdir, destination)) + ("/" if is_folder else ""),
+            destination=_absolute(image, destination) + ("/" if is_folder else ""),
             flags=dict(flags),
             excludes=[value for name, value in flags if name == "exclude"],
         )
@@ -161,6 +159,10 @@ class NativeBuilder:
     ) -> StoredImage:
         self.session.ensure_layer(layer, f"{self.dockerfile.path.name}:{step.line}: {_title(step)}", make)
         return replace(image, layers=(*image.layers, layer))
+
+
+def _absolute(image: StoredImage, path: str) -> str:
+    return "/" + clean_path(posixpath.join(image.workdir, path))
 
 
 def _in_scope(image: StoredImage, scope: StageScope) -> StoredImage:

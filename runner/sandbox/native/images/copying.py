@@ -12,16 +12,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from runner.sandbox.image.context import content_key, tar_header, tree_pattern
+from runner.sandbox.image.stages import clean_path
 from runner.sandbox.native.images import sources
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.native.images.sources import BuildContext, CopySource, renamed, resolve, stat_path
-from runner.sandbox.native.images.store import StoredImage, clean, layer_name
+from runner.sandbox.native.images.sources import BuildContext, CopySource, real_path, renamed, resolve
+from runner.sandbox.native.images.store import StoredImage, layer_name
 from runner.sandbox.protocol import BuildError, Sandbox
+from runner.sandbox.reading import open_tar, stat_path
 
 Owner = tuple[int, int]
 # Every sandbox mounts its own over these, so what an image has there is never seen.
 _MOUNTED = re.compile(r"(dev|proc|sys)(/.*)?|etc/(hosts|hostname|resolv\.conf)", re.DOTALL)
 _URL = re.compile(r"https?://")
+# The bits behind each letter of a symbolic mode.
+_CLASSES = {"u": 0o4700, "g": 0o2070, "o": 0o1007}
+_PERMISSIONS = {"r": 0o444, "w": 0o222, "x": 0o111, "s": 0o6000, "t": 0o1000}
 
 
 @dataclass(frozen=True)
@@ -85,10 +90,10 @@ def find_owner(sandbox: Sandbox, text: str) -> Owner:
 
 
 def _ids(sandbox: Sandbox, path: str, name: str) -> list[int]:
-    real = resolve(path, functools.partial(stat_path, sandbox))
+    real = real_path(sandbox, path)
     lines = []
     if (info := stat_path(sandbox, real)) and info.isreg():
-        with sandbox.get("/" + real) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
+        with open_tar(sandbox, "/" + real) as archive:
             file = archive.extractfile(next(iter(archive))) or io.BytesIO()
             lines = file.read(1 << 24).decode(errors="replace").splitlines()
     for fields in (line.split(":") for line in lines):
@@ -112,11 +117,8 @@ def _gather(
             assert sandbox is not None
             found = list(sources.from_sandbox(session, sandbox, path, stack))
         for source in found:
-            yield (
-                _unpacked(session, source, stack)
-                if request.unpacks(path) and not source.is_folder
-                else source
-            )
+            unpacks = request.unpacks(path) and not source.is_folder
+            yield _unpacked(session, source, stack) if unpacks else source
     for name, text in request.texts.items():
         yield sources.from_text(name, text)
 
@@ -178,7 +180,7 @@ class _Writer:
 
     def add(self, source: CopySource, request: Copy) -> None:
         target = self._target(source, request)
-        excluded = [tree_pattern(clean(glob)) for glob in request.excludes]
+        excluded = [tree_pattern(clean_path(glob)) for glob in request.excludes]
         for info, opener in source.members:
             self.session.check()
             name = info.name or posixpath.basename(source.path)
@@ -186,7 +188,7 @@ class _Writer:
                 continue
             if any(pattern.fullmatch(name) for pattern in excluded):
                 continue
-            new = renamed(info, clean(f"{target}/{info.name}"))
+            new = renamed(info, clean_path(f"{target}/{info.name}"))
             if _MOUNTED.fullmatch(new.name):
                 continue
             new.uname = new.gname = ""
@@ -194,14 +196,14 @@ class _Writer:
             if "chmod" in request.flags and not info.issym():
                 new.mode = changed_mode(request.flags["chmod"], info.mode, is_folder=info.isdir())
             if info.islnk():
-                new.linkname = clean(f"{target}/{clean(info.linkname)}")
+                new.linkname = clean_path(f"{target}/{clean_path(info.linkname)}")
             with opener() if info.isreg() else io.BytesIO() as file:
                 self.archive.addfile(new, file if info.isreg() else None)
 
     def _target(self, source: CopySource, request: Copy) -> str:
         destination = request.destination
         if request.flags.get("parents") == "true":
-            pivots = [clean(path.partition("/./")[0]) + "/" for path in request.paths if "/./" in path]
+            pivots = [clean_path(path.partition("/./")[0]) + "/" for path in request.paths if "/./" in path]
             pivot = next((pivot for pivot in pivots if source.path.startswith(pivot)), "")
             destination = f"{destination}/{source.path.removeprefix(pivot)}"
         if source.is_folder:
@@ -232,13 +234,8 @@ def changed_mode(chmod: str, mode: int, *, is_folder: bool) -> int:
     for clause in chmod.split(","):
         if not (match := re.fullmatch(r"([ugoa]*)([-+=])([rwxXst]*)", clause)):
             raise BuildError(f"--chmod={chmod} is not a mode. Write it like 755 or u+x.")
-        classes = {"u": 0o4700, "g": 0o2070, "o": 0o1007}
-        whom = sum(
-            bits for letter, bits in classes.items() if letter in (match[1] or "a").replace("a", "ugo")
-        )
+        whom = sum(_CLASSES[letter] for letter in set((match[1] or "a").replace("a", "ugo")))
         letters = match[3].replace("X", "x" if is_folder or mode & 0o111 else "")
-        bits = whom & sum(
-            {"r": 0o444, "w": 0o222, "x": 0o111, "s": 0o6000, "t": 0o1000}[c] for c in set(letters)
-        )
+        bits = whom & sum(_PERMISSIONS[letter] for letter in set(letters))
         mode = {"+": mode | bits, "-": mode & ~bits, "=": mode & ~whom | bits}[match[2]]
     return mode

@@ -147,14 +147,14 @@ class _Verified(io.RawIOBase):
     """Raises in place of its end if the digest is wrong, so that the layer is never kept."""
 
     def __init__(self, session: BuildSession, read: Callable[[int], bytes], digest: str) -> None:
-        self._work, self._read, self._digest = session, read, digest
+        self._session, self._read, self._digest = session, read, digest
         self._hash = hashlib.sha256()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        self._work.check()
+        self._session.check()
         try:
             chunk = self._read(len(buffer))
         except (gzip.BadGzipFile, EOFError, zlib.error, zstandard.ZstdError, tarfile.TarError) as error:

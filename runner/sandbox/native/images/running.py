@@ -1,6 +1,5 @@
 """Running a RUN line in a sandbox."""
 
-import functools
 import posixpath
 import time
 from collections.abc import Sequence
@@ -11,9 +10,10 @@ from runner.sandbox.archive import Member
 from runner.sandbox.image.host_settings import build_settings
 from runner.sandbox.image.stages import CacheMount, ResolvedLine
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.native.images.sources import resolve, stat_path
+from runner.sandbox.native.images.sources import real_path
 from runner.sandbox.native.images.store import StoredImage
 from runner.sandbox.protocol import BuildError, Command, Progress, Sandbox
+from runner.sandbox.reading import stat_path
 
 _PROGRAM = "/etc/runner-heredoc"
 
@@ -79,10 +79,9 @@ def run(session: BuildSession, image: StoredImage, line: ResolvedLine[StoredImag
 
 def _make_target(sandbox: Sandbox, workdir: str, cache: CacheMount) -> list[str]:
     """Make what is missing of a cache mount's folder, and return those paths, outermost first."""
-    describe = functools.partial(stat_path, sandbox)
-    path = target = resolve(posixpath.join(workdir, cache.target), describe)
+    path = target = real_path(sandbox, posixpath.join(workdir, cache.target))
     missing: list[str] = []
-    while path and describe(path) is None:
+    while path and stat_path(sandbox, path) is None:
         missing.insert(0, path)
         path = posixpath.dirname(path)
     modes = {f"/{path}": cache.mode if path == target else 0o755 for path in missing}

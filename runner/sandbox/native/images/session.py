@@ -1,5 +1,6 @@
 """What all parts of one build share: its deadline, its progress, and the making of cached layers."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -38,9 +39,11 @@ class BuildSession:
 
     @contextmanager
     def deadline_paused(self) -> Iterator[None]:
-        remaining = self.remaining
-        yield
-        self._deadline = time.monotonic() + remaining
+        remaining, self._deadline = self.remaining, math.inf
+        try:
+            yield
+        finally:
+            self._deadline = time.monotonic() + remaining
 
     def temporary_file(self) -> IO[bytes]:
         """A nameless file beside the images, since /tmp may be small."""

@@ -14,9 +14,10 @@ from typing import IO
 from urllib.parse import unquote, urlsplit
 
 from runner.sandbox.image.context import ContextFile, glob_pattern, tar_header
+from runner.sandbox.image.stages import clean_path, is_glob
 from runner.sandbox.native.images.session import BuildSession
-from runner.sandbox.native.images.store import clean
 from runner.sandbox.protocol import BuildError, Container, SandboxError
+from runner.sandbox.reading import MISSING, names_under, stat_path
 
 _MOST_LINKS = 40
 StatPath = Callable[[str], tarfile.TarInfo | None]
@@ -37,20 +38,11 @@ class CopySource:
         return self.members[0][0].isdir()
 
 
-def stat_path(sandbox: Container, path: str) -> tarfile.TarInfo | None:
-    """Describe what is at `path`, or None."""
-    try:
-        with sandbox.get("/" + path) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-            return archive.next()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
 def resolve(path: str, describe: StatPath) -> str:
     """`path` with its links followed, as if the top were the root. It need not exist."""
-    done, pending, links = "", clean(path).split("/"), 0
+    done, pending, links = "", clean_path(path).split("/"), 0
     while pending:
-        here = clean(f"{done}/{pending.pop(0)}")
+        here = clean_path(f"{done}/{pending.pop(0)}")
         info = describe(here) if here else None
         if info is None or not info.issym():
             done = here
@@ -63,8 +55,8 @@ def resolve(path: str, describe: StatPath) -> str:
     return done
 
 
-def _is_glob(path: str) -> bool:
-    return re.search(r"[*?\[]", path) is not None
+def real_path(sandbox: Container, path: str) -> str:
+    return resolve(path, functools.partial(stat_path, sandbox))
 
 
 def _matches(glob: str, names: Sequence[str]) -> list[str]:
@@ -92,8 +84,8 @@ class BuildContext:
 
     def select(self, wanted: str) -> Iterator[tuple[str, str, list[ContextFile]]]:
         """For each match: its path, its path with links followed, and its files."""
-        path = clean(wanted)
-        for match in _matches(path, list(self._files)) if _is_glob(path) else [path]:
+        path = clean_path(wanted)
+        for match in _matches(path, list(self._files)) if is_glob(path) else [path]:
             real = resolve(match, self._describe)
             if real and real not in self._files:
                 raise BuildError(
@@ -132,42 +124,33 @@ def archive_members(archive: tarfile.TarFile) -> list[Entry]:
     def opener(info: tarfile.TarInfo) -> Opener:
         return lambda: archive.extractfile(info) or io.BytesIO()
 
-    return [(renamed(info, clean(info.name)), opener(info)) for info in archive]
+    return [(renamed(info, clean_path(info.name)), opener(info)) for info in archive]
 
 
 def from_sandbox(
     session: BuildSession, sandbox: Container, wanted: str, stack: ExitStack
 ) -> Iterator[CopySource]:
-    path = clean(wanted)
+    path = clean_path(wanted)
     matches = [path]
-    if _is_glob(path):
+    if is_glob(path):
         fixed = posixpath.dirname(re.split(r"[*?\[]", path)[0])
-        matches = _matches(path, _names_under(sandbox, fixed))
+        names = names_under(sandbox, real_path(sandbox, fixed))
+        matches = _matches(path, sorted(posixpath.join(fixed, name) for name in names))
     for match in matches:
-        real = resolve(match, functools.partial(stat_path, sandbox))
+        real = real_path(sandbox, match)
         spool = stack.enter_context(session.temporary_file())
         try:
             with sandbox.get("/" + real) as stream:
                 session.copy_stream(stream, spool)
-        except (FileNotFoundError, NotADirectoryError):
+        except MISSING:
             raise BuildError(f"{wanted} is not in the image that it copies from. Check its path.") from None
         members = archive_members(stack.enter_context(tarfile.open(fileobj=spool, mode="r:")))  # noqa: SIM115
         top = members[0][0].name
         for info, _ in members:
             info.name = _inside(info.name, top) or ""
             if info.islnk():
-                info.linkname = _inside(clean(info.linkname), top) or ""
+                info.linkname = _inside(clean_path(info.linkname), top) or ""
         yield CopySource(match, members)
-
-
-def _names_under(sandbox: Container, folder: str) -> list[str]:
-    real = resolve(folder, functools.partial(stat_path, sandbox))
-    try:
-        with sandbox.get("/" + real) as stream, tarfile.open(fileobj=stream, mode="r|") as archive:
-            top, *names = (clean(info.name) for info in archive)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    return sorted(clean(f"{folder}/{_inside(name, top)}") for name in names)
 
 
 def from_text(name: str, text: str) -> CopySource:
@@ -192,4 +175,4 @@ def from_url(session: BuildSession, url: str, checksum: str | None, stack: ExitS
         file.seek(0)
         return file
 
-    return CopySource(clean(posixpath.basename(unquote(urlsplit(url).path))), [(info, rewound)])
+    return CopySource(clean_path(posixpath.basename(unquote(urlsplit(url).path))), [(info, rewound)])

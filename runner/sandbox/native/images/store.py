@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from runner.common.errors import MachineError
 from runner.common.files import write_json
 from runner.sandbox.image import stand_in
 from runner.sandbox.image.health import health_probe
-from runner.sandbox.image.references import IMAGE_ID, parse_reference
+from runner.sandbox.image.references import IMAGE_ID, canonical_name
 from runner.sandbox.image.stages import DEFAULT_SHELL
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.protocol import Image
@@ -27,11 +26,6 @@ Origin = Literal["built", "pulled", "loaded", "stand-in"]
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-def clean(path: str) -> str:
-    """The path from the top, with no way above it, and no slash at either end."""
-    return posixpath.normpath("/" + path).strip("/")
 
 
 def layer_name(*parts: object) -> str:
@@ -115,8 +109,7 @@ class ImageStore:
             self._write(self._path(image.id), ImageRecord(label, origin, image))
 
     def tag(self, image: StoredImage, origin: Origin, reference: str) -> None:
-        name = reference if IMAGE_ID.fullmatch(reference) else str(parse_reference(reference))
-        self._write(self._path(reference), ImageRecord(name, origin, image))
+        self._write(self._path(reference), ImageRecord(canonical_name(reference), origin, image))
 
     def listing(self) -> list[ImageRecord]:
         found = filter(None, map(self._read, self.folder.glob("*.json")))
@@ -152,7 +145,7 @@ class ImageStore:
     def _path(self, reference: str) -> Path:
         if IMAGE_ID.fullmatch(reference):
             return self.folder / f"{reference.removeprefix('sha256:')}.json"
-        return self.folder / f"name-{digest(str(parse_reference(reference)))}.json"
+        return self.folder / f"name-{digest(canonical_name(reference))}.json"
 
     def _write(self, path: Path, listed: ImageRecord) -> None:
         write_json(path, {"format": FORMAT, **vars(listed), "image": listed.image.fields}, durable=True)
