@@ -36,14 +36,12 @@ def choose_base(
     """
     wanted = _replacement(reference, replace_images)
     base, failure = None, None
-    if wanted != NAME:
-        base = local(wanted)
-        if base is None:
-            base, failure = _try_pull(wanted, pull)
-    if base is None and wanted != NAME and not covers(wanted):
-        missing = ImageUnavailable(f"The image {wanted} is not in the local store, and {failure}")
-        missing.reference = reference
-        raise missing from failure
+    if wanted != NAME and (base := local(wanted)) is None:
+        base, failure = _try_pull(wanted, pull)
+        if base is None and not covers(wanted):
+            missing = ImageUnavailable(f"The image {wanted} is not in the local store, and {failure}")
+            missing.reference = reference
+            raise missing from failure
     used = NAME if base is None else wanted
     replaced = {} if used == reference else {reference: used}
     if replaced:

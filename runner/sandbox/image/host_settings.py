@@ -90,12 +90,9 @@ def ca_bundle() -> bytes:
 
 def apt_proxies(apt: Path = Path("/etc/apt")) -> dict[str, str]:
     """The proxies in apt's settings, by scheme."""
-    text = b"\n".join(map(_read, [*sorted(apt.glob("apt.conf.d/*")), apt / "apt.conf"])).decode(
-        errors="replace"
-    )
-    found = re.findall(
-        r'^\s*Acquire::(https?)::Proxy\s+"(https?://[^"]+)"', text, re.MULTILINE | re.IGNORECASE
-    )
+    files = [*sorted(apt.glob("apt.conf.d/*")), apt / "apt.conf"]
+    text = b"\n".join(map(_read, files)).decode(errors="replace")
+    found = re.findall(r'(?mi)^\s*Acquire::(https?)::Proxy\s+"(https?://[^"]+)"', text)
     return {scheme.lower(): url for scheme, url in found}
 
 

@@ -63,7 +63,7 @@ class _Target:
 
 
 @dataclass(frozen=True)
-class _Link:
+class _Connection:
     """An open connection, with what a new policy needs to judge it."""
 
     target: _Target
@@ -79,7 +79,7 @@ class Relay:
         self._log = log
         self._lock = threading.Lock()
         self._policy = Policy()
-        self._links: set[_Link] = set()
+        self._connections: set[_Connection] = set()
         self._logged: set[str] = set()
         self._failures: dict[str, RelayFailure] = {}
 
@@ -89,11 +89,11 @@ class Relay:
         with self._lock:
             self._policy = policy
             self._logged.clear()
-            cut = [link for link in self._links if policy.refusal(link.target.host, link.address)]
-            for link in cut:
-                hang_up(link.client, link.server)
-        for link in cut:
-            self._note(f"cut {link.target}: the phase that allowed it is over")
+            cut = [each for each in self._connections if policy.refusal(each.target.host, each.address)]
+            for each in cut:
+                hang_up(each.client, each.server)
+        for each in cut:
+            self._note(f"cut {each.target}: the phase that allowed it is over")
 
     def take_failures(self) -> list[RelayFailure]:
         """The first failure for each host since this was last called."""
@@ -134,7 +134,7 @@ class Relay:
         try:
             proxy = _host_proxy(target)
             server, address = (_dial_proxy(proxy), None) if proxy else self._dial(target)
-            with server, self._registered(_Link(target, address, client.sock, server)):
+            with server, self._registered(_Connection(target, address, client.sock, server)):
                 self._note(f"allowed {target}")
                 if target.path is None:
                     _tunnel(client, server, target, proxy)
@@ -163,16 +163,16 @@ class Relay:
         raise failure
 
     @contextmanager
-    def _registered(self, link: _Link) -> Iterator[None]:
+    def _registered(self, connection: _Connection) -> Iterator[None]:
         with self._lock:
             # The policy may have changed while we were connecting.
-            self._check(link.target, link.address)
-            self._links.add(link)
+            self._check(connection.target, connection.address)
+            self._connections.add(connection)
         try:
             yield
         finally:
             with self._lock:
-                self._links.remove(link)
+                self._connections.remove(connection)
 
 
 def _target_of(request: h11.Request) -> _Target:

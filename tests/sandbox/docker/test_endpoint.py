@@ -7,12 +7,14 @@ import socket
 import ssl
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from runner.common.errors import MachineError
 from runner.sandbox.docker.doctor import examine
-from runner.sandbox.docker.engine.endpoint import find_endpoint
+from runner.sandbox.docker.engine.client import Engine
+from runner.sandbox.docker.engine.endpoint import Endpoint, find_endpoint
 from runner.sandbox.docker.plugin import DockerPlugin
 from runner.sandbox.protocol import SandboxSpec
 from tests.support.advice import raises_advised
@@ -75,6 +77,14 @@ def test_an_engine_that_does_not_answer_is_named_with_the_fix(monkeypatch, state
             opened()
         ((what, ok, _, _, alternative),) = examine()
         assert (what, ok, alternative) == ("engine", False, "native")
+
+
+def test_an_engine_for_windows_containers_is_refused_and_disconnected(monkeypatch, tmp_path):
+    monkeypatch.setattr(Engine, "call", lambda *_: {"ApiVersion": "1.41", "Os": "windows"})
+    monkeypatch.setattr(Engine, "close", close := Mock())
+    with pytest.raises(MachineError, match="Switch it to Linux containers"):
+        Engine(Endpoint(f"unix://{tmp_path}/none.sock"))
+    close.assert_called_once()
 
 
 def test_a_malformed_address_is_named(monkeypatch):

@@ -137,7 +137,9 @@ def test_a_writer_that_cannot_be_frozen_is_the_agents_doing(start, monkeypatch):
 
 def test_a_base_given_by_id_is_never_pulled(docker, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNNER_PULL", "missing")
-    monkeypatch.setattr(docker.engine, "feed", lambda path, *_, **__: pytest.fail(f"It called {path}."))
+    monkeypatch.setattr(
+        docker.engine, "stream_json", lambda path, *_, **__: pytest.fail(f"It called {path}.")
+    )
     (tmp_path / "Dockerfile").write_text(f"FROM sha256:{'0' * 64}\nRUN true\n")
     with pytest.raises(BuildError, match="no longer in the Docker engine"):
         docker.build(ImageSource(dockerfile=tmp_path / "Dockerfile", context=tmp_path), print)

@@ -73,7 +73,7 @@ class ContainerdStore:
             ]
         return found
 
-    def feed(self, path, doing, deadline, params, headers):
+    def stream_json(self, path, doing, deadline, params, headers):
         self.pulled.append(params.get("platform"))
         self.stored.append(params.get("platform", "linux/arm64").split("/")[1])
         return []

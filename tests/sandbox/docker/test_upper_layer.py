@@ -28,7 +28,7 @@ def test_the_engine_gives_the_same_list(readable, docker, start, monkeypatch):
     docker.discard(snapshot)
     sh(sandbox, f"{CHANGES}touch /usr/bin/tail; mkdir /etc/default")
     read = {change.path: change.kind for change in sandbox.changes()}
-    monkeypatch.setattr(upper_layer, "_sees_marks", lambda: False)
+    monkeypatch.setattr(upper_layer, "_can_read_opaque_mark", lambda: False)
     assert upper_layer.read_changes(docker.engine, sandbox.name) is None
     assert read == {change.path: change.kind for change in sandbox.changes()}
     assert read["/etc/default/mine"] == read["/etc/apt/trusted.gpg.d"] == "deleted"
@@ -36,7 +36,7 @@ def test_the_engine_gives_the_same_list(readable, docker, start, monkeypatch):
 
 
 def test_the_engine_lists_changes_while_files_change(start, monkeypatch):
-    monkeypatch.setattr(upper_layer, "_sees_marks", lambda: False)
+    monkeypatch.setattr(upper_layer, "_can_read_opaque_mark", lambda: False)
     sandbox = churn(start())
     for _ in range(ROUNDS):
         assert "/app/still" in [change.path for change in sandbox.changes()]

@@ -187,7 +187,7 @@ class ComposeProject:
             "PATH": os.environ.get("PATH", ""),
             # An empty configuration, or Compose would hand the user's proxy settings to every service.
             "DOCKER_CONFIG": scratch,
-            **engine_variables(self._engine.near_end),
+            **engine_variables(self._engine.effective_endpoint),
         }
 
     def _call(self, path: Path, deadline: float, *arguments: str) -> None:

@@ -43,10 +43,10 @@ class DockerContainer:
         self.clean_image = clean_image
         # Given to every command.
         self.env = env
-        # Why calls fail from now on.
-        self._over: RunnerError | None = None
+        # Once set, every call fails with this.
+        self._stop_reason: RunnerError | None = None
         # Held to start a command and to freeze the container, which must not overlap.
-        self._turn = threading.RLock()
+        self._exec_lock = threading.RLock()
         # Commands that are running or may have left something running.
         self._live: set[RunningCommand] = set()
         self._draining: deque[RunningCommand] = deque()
@@ -90,13 +90,13 @@ class DockerContainer:
 
     def stop(self, why: RunnerError) -> None:
         """Make all calls fail with `why`, those in progress too."""
-        self._over = self._over or why
+        self._stop_reason = self._stop_reason or why
         for execution in list(self._live):
             execution.stream.abort()
 
     def check(self) -> None:
-        if self._over:
-            raise type(self._over)(str(self._over))
+        if self._stop_reason:
+            raise type(self._stop_reason)(str(self._stop_reason))
 
     def kill(self) -> None:
         with suppress(SandboxError):
@@ -171,7 +171,7 @@ class DockerContainer:
     def _begin(self, command: Command) -> tuple[RunningCommand, ProcessStart]:
         mark, env = new_mark(), {**self.env, **command.env}
         wrapped = wrap(command.argv, env, mark, errors_apart=command.error_output is not None)
-        with self._turn:
+        with self._exec_lock:
             execution = self._open(command, *wrapped, mark)
             execution.await_start(self.engine.timeout)
             if execution.hung_up and not execution.parser.start:
@@ -193,7 +193,7 @@ class DockerContainer:
     ) -> RunningCommand:
         execution = RunningCommand(*self.open_exec(command, argv, env), mark, command)
         self._live.add(execution)
-        if self._over:
+        if self._stop_reason:
             execution.stream.abort()
         return execution
 
@@ -237,7 +237,7 @@ class DockerContainer:
                 self._draining.popleft().stream.abort()
 
     def _reap(self, since: ProcessStart, spared: list[RunningCommand]) -> None:
-        with self._turn:
+        with self._exec_lock:
             sessions = [other.parser.start.pid for other in spared if other.parser.start]
             if reap(self.resources, self.name, self.clean_image, since, sessions):
                 return

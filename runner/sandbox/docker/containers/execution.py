@@ -51,10 +51,9 @@ def wrap(
     hidden, shown = f"set -- {shlex.join(argv)}", []
     if len(hidden.encode(errors="replace")) > LONGEST_VARIABLE:
         hidden, shown = "", list(argv)
-    script = (
-        f"unset {scripts.OURS}; _mark={mark} _errors={3 if errors_apart else 1}; {hidden}\n{scripts.WRAPPER}"
-    )
-    return [scripts.SHELL, "-c", f'eval "${scripts.OURS}"', "sh", *shown], {**env, scripts.OURS: script}
+    setup = f"unset {scripts.MARKER}; _mark={mark} _errors={3 if errors_apart else 1}; {hidden}"
+    script = f"{setup}\n{scripts.WRAPPER}"
+    return [scripts.SHELL, "-c", f'eval "${scripts.MARKER}"', "sh", *shown], {**env, scripts.MARKER: script}
 
 
 class OutputParser:

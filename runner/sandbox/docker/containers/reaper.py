@@ -27,16 +27,16 @@ def reap(
 def _run_reaper(resources: EngineResources, container: str, image: str, argv: list[str]) -> bool:
     name, stream = resources.start_helper(image, argv, PidMode=f"container:{container}")
     try:
-        if not _says(stream, b"signalled", resources.engine.timeout):
+        if not _await_word(stream, b"signalled", resources.engine.timeout):
             return False
         thaw(resources.engine, container)
-        return stream.write(b"\n") and _says(stream, b"confirmed", resources.engine.timeout)
+        return stream.write(b"\n") and _await_word(stream, b"confirmed", resources.engine.timeout)
     finally:
         stream.close()
         resources.remove_later(name)
 
 
-def _says(stream: Stream, word: bytes, seconds: float) -> bool:
+def _await_word(stream: Stream, word: bytes, seconds: float) -> bool:
     deadline, heard = time.monotonic() + seconds, b""
     with suppress(TimeoutError):
         while word not in heard and (piece := stream.read(deadline)):

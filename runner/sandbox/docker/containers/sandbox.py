@@ -93,7 +93,7 @@ class DockerSandbox(DockerContainer):
             self.unpack(files)
 
     def terminal(self, command: Command, rows: int, columns: int) -> Terminal:
-        with self.explained(), self._turn:
+        with self.explained(), self._exec_lock:
             env = {**self.env, **command.env}
             # The engine starts a terminal with no size, so the command waits until it has one.
             argv = [scripts.SHELL, "-c", scripts.AWAIT_SIZE, "sh", *command.argv]
@@ -121,7 +121,7 @@ class DockerSandbox(DockerContainer):
         if table is None:
             return True
         lines = [row[-1].strip() for row in table["Processes"] or [] if row[0] != "Z"]
-        lines = [line for line in lines if scripts.OURS not in line and not line.endswith("<defunct>")]
+        lines = [line for line in lines if scripts.MARKER not in line and not line.endswith("<defunct>")]
         if self.has_entrypoint:
             # What an entrypoint is given to run when it has done its work.
             lines = [line for line in lines if not line.endswith(" ".join(IDLE_COMMAND))]
@@ -168,7 +168,7 @@ class DockerSandbox(DockerContainer):
 
     def snapshot(self, *, keep_running: bool, resumable: bool = False) -> Image:
         # The engine takes a file named like one of its own deletion marks, `.wh.*`, for one.
-        with self.explained("name too long", "failed to mknod", ".wh."), self._turn:
+        with self.explained("name too long", "failed to mknod", ".wh."), self._exec_lock:
             if self._may_be_busy:
                 self._check_storage()
             # Frozen throughout, so that the changes are those of the image.
@@ -184,7 +184,7 @@ class DockerSandbox(DockerContainer):
             if self._ended.is_set():
                 return
             self._ended.set()
-            self._over = None
+            self._stop_reason = None
             self.stop(SandboxError("The sandbox has been ended."))
             # With nothing running there is nothing to wait for.
             if self._may_be_busy:
@@ -203,7 +203,7 @@ class DockerSandbox(DockerContainer):
 
         Services are spared this, since most have a health check, which would hold up the thaw.
         """
-        with self._turn, frozen(self.engine, self.name) if self._may_be_busy else nullcontext():
+        with self._exec_lock, frozen(self.engine, self.name) if self._may_be_busy else nullcontext():
             yield
 
     def _remove(self) -> None:
@@ -230,7 +230,7 @@ class DockerSandbox(DockerContainer):
 
     def _poll_storage(self) -> None:
         pause: float = STORAGE_POLL_SECONDS
-        while not self._ended.wait(pause) and not self._over:
+        while not self._ended.wait(pause) and not self._stop_reason:
             began = time.monotonic()
             # The trial's own next call meets the same failure.
             with suppress(RunnerError):

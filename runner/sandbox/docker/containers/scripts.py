@@ -2,12 +2,12 @@
 
 SHELL = "/bin/sh"
 # In the command line of each of our processes. The wrapper's text travels in a variable of this name.
-OURS = "_RUNNER_SHELL"
+MARKER = "_RUNNER_SHELL"
 
 # Process 1, which no signal from inside can end. It starts the entrypoint, if there is one,
 # collects orphans while it waits, and exits when the runner's end of its input closes.
 KEEP_ALIVE = (
-    f": {OURS}; exec 3<&0; [ $# = 0 ] || {{ \"$@\" 3<&- & }}; trap '' INT; "
+    f": {MARKER}; exec 3<&0; [ $# = 0 ] || {{ \"$@\" 3<&- & }}; trap '' INT; "
     "while :; do (while read -r _; do :; done <&3; exit 7) & wait $!; [ $? = 7 ] && exit; done"
 )
 # Before that, holds the entrypoint back until a line arrives.

@@ -17,7 +17,7 @@ _SYS_ADMIN = 1 << 21
 
 def read_changes(engine: Engine, container: str) -> list[Change] | None:
     """The container's changes, or None if only the engine can tell."""
-    if not (engine.endpoint.is_local and _has_plain_layers(engine) and _sees_marks()):
+    if not (engine.endpoint.is_local and _has_plain_layers(engine) and _can_read_opaque_mark()):
         return None
     found = engine.call("GET", f"/containers/{container}/json", "describe a container")
     try:
@@ -43,7 +43,7 @@ def _has_plain_layers(engine: Engine) -> bool:
     )
 
 
-def _sees_marks() -> bool:
+def _can_read_opaque_mark() -> bool:
     """Whether we can read the mark of a replaced folder. Only the machine's own administrator can."""
     try:
         status, ids = Path("/proc/self/status").read_bytes(), Path("/proc/self/uid_map").read_text()

@@ -51,12 +51,12 @@ class Engine:
         self.endpoint = endpoint or find_endpoint()
         self.timeout = timeout or ENGINE_SECONDS.value
         self._lock = threading.Lock()
-        self._feeds: set[socket.socket] = set()
+        self._streams: set[socket.socket] = set()
         over_ssh = self.endpoint.address.startswith("ssh://")
         self._tunnel = SshTunnel(self.endpoint.address, self.timeout) if over_ssh else None
         # Where connections go: the tunnel's local socket, or the engine itself.
-        self.near_end = self._tunnel.endpoint if self._tunnel else self.endpoint
-        self.client = _client(self.near_end)
+        self.effective_endpoint = self._tunnel.endpoint if self._tunnel else self.endpoint
+        self.client = _client(self.effective_endpoint)
         self._prefix = self.client.base_url
         try:
             self.version: dict[str, Any] = self.call("GET", "/version", "give its version")
@@ -152,7 +152,7 @@ class Engine:
             early = reader.read1(CHUNK)
         return Stream(connection, early, response)
 
-    def feed(self, path: str, doing: str, deadline: float, **options: Any) -> Iterator[Any]:
+    def stream_json(self, path: str, doing: str, deadline: float, **options: Any) -> Iterator[Any]:
         """The messages of a build, pull or load. Raises TimeoutError; hanging up makes the engine stop."""
         wait = max(deadline - time.monotonic(), 0.001)
         try:
@@ -171,7 +171,7 @@ class Engine:
     def upload(self, path: str, doing: str, tar: IO[bytes], seconds: float, **params: Any) -> list[Any]:
         """Send a tar of one image or more, and return the engine's messages."""
         try:
-            return list(self.feed(path, doing, time.monotonic() + seconds, params=params, data=tar))
+            return list(self.stream_json(path, doing, time.monotonic() + seconds, params=params, data=tar))
         except TimeoutError:
             raise SandboxError(f"The Docker engine took too long to {doing}. Restart it.") from None
 
@@ -187,9 +187,9 @@ class Engine:
             messages = self.upload("/images/create", "import an image", file, self.timeout * SLOW, **params)
         return next((each["status"] for each in reversed(messages) if each.get("status")), "")
 
-    def stop_feeds(self) -> None:
+    def abort_streams(self) -> None:
         with self._lock:
-            for connection in self._feeds:
+            for connection in self._streams:
                 shut_down(connection)
 
     def close(self) -> None:
@@ -220,13 +220,13 @@ class Engine:
         timer.daemon = True
         timer.start()
         with self._lock:
-            self._feeds.add(connection)
+            self._streams.add(connection)
         try:
             yield
         finally:
             timer.cancel()
             with self._lock:
-                self._feeds.discard(connection)
+                self._streams.discard(connection)
 
 
 def _client(endpoint: Endpoint) -> docker.APIClient:

@@ -155,9 +155,8 @@ class Bases:
         }
         try:
             credentials = auth.get_config_header(self._engine.client, reference.registry)
-            headers = {"X-Registry-Auth": credentials} if credentials else {}
-            messages = self._engine.feed("/images/create", doing, deadline, params=params, headers=headers)
-            for message in messages:
+            options = {"params": params, "headers": {"X-Registry-Auth": credentials} if credentials else {}}
+            for message in self._engine.stream_json("/images/create", doing, deadline, **options):
                 if message.get("status") == "Pull complete":
                     progress(f"Pulled layer {message.get('id')} of {name}")
         except DockerException as error:

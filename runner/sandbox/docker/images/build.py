@@ -133,7 +133,7 @@ class Builder:
             write_context(context, build.text(wrapper), build.plan, build.files)
             options = {"params": params, "data": context, "headers": {"Content-Type": "application/x-tar"}}
             try:
-                for message in self._engine.feed("/build", doing, deadline, **options):
+                for message in self._engine.stream_json("/build", doing, deadline, **options):
                     self._resources.check_open()
                     build.follow(str(message.get("stream") or ""), steps)
             except FailedMidway as error:
@@ -165,7 +165,7 @@ class Builder:
             argv += [] if self._engine.has_bridge else ["--network=host"]
             # Only the engine's own builder sees the bases in its store.
             own = {"DOCKER_BUILDKIT": "1", "BUILDX_BUILDER": "default", "DOCKER_CONTEXT": "default"}
-            env = {**os.environ, **own, **engine_variables(self._engine.near_end)}
+            env = {**os.environ, **own, **engine_variables(self._engine.effective_endpoint)}
             code, _, build.output = run_program(
                 [*argv, str(context)], env, deadline, self._resources.check_open
             )

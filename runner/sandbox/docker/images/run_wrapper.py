@@ -44,9 +44,8 @@ def through_secret(script: str) -> RunWrapper:
     if not script:
         return RunWrapper()
     target = f"/dev/{SECRET}"
-    return RunWrapper(
-        shell_prefix(f". {target}"), (f"--mount=type=secret,id={SECRET},target={target},mode=0444",)
-    )
+    mount = f"--mount=type=secret,id={SECRET},target={target},mode=0444"
+    return RunWrapper(shell_prefix(f". {target}"), (mount,))
 
 
 def through_arguments(script: str, taken: Collection[str]) -> RunWrapper:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.sandbox.docker.engine.client import Engine, Refused
-from runner.sandbox.docker.ownership.owner import OWNER, TETHERED, forget_dead, may_be_alive
+from runner.sandbox.docker.ownership.owner import OWNER, STOPS_WITH_OWNER, forget_dead, may_be_alive
 from runner.sandbox.protocol import SandboxError
 
 # A snapshot's number.
@@ -69,11 +69,12 @@ def clean(dry_run: bool) -> list[str]:
     """Remove what belongs to runners that have died, and name each thing."""
     with closing(Engine()) as engine:
         things = owned(engine, OWNER)
-        tethered = {thing.labels[OWNER] for thing in things if thing.running and TETHERED in thing.labels}
+        tied = [thing for thing in things if STOPS_WITH_OWNER in thing.labels]
+        running = {thing.labels[OWNER] for thing in tied if thing.running}
         dead = [
             thing
             for thing in things
-            if not may_be_alive(thing.labels, has_tethered=thing.labels[OWNER] in tethered)
+            if not may_be_alive(thing.labels, has_running_container=thing.labels[OWNER] in running)
         ]
         refusals = {} if dry_run else remove_all(engine, dead)
     if not dry_run:

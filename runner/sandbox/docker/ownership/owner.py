@@ -16,7 +16,7 @@ OWNER = "runner.owner"
 HOST = "runner.host"
 LOCK = "runner.lock"
 # On containers that stop when their input closes, and so run only while their runner lives.
-TETHERED = "runner.tethered"
+STOPS_WITH_OWNER = "runner.tethered"
 # On the images that builds make. They are a cache, and belong to no one run.
 BUILT = "runner.built"
 
@@ -54,14 +54,15 @@ class Owner:
         self._file.close()
 
 
-def may_be_alive(labels: Mapping[str, str], *, has_tethered: bool) -> bool:
+def may_be_alive(labels: Mapping[str, str], *, has_running_container: bool) -> bool:
     """False only if the owner that set these labels was on this machine, and its lock is free.
 
-    A missing lock may be in another container's file system. Then a running tethered container settles it.
+    A missing lock may be in another container's file system. Then it counts as alive if it has a running
+    container of the kind that stops with its owner.
     """
     if labels.get(HOST) != socket.gethostname() or not labels.get(LOCK):
         return True
-    return _is_held(Path(labels[LOCK])) or (has_tethered and not os.path.exists(labels[LOCK]))
+    return _is_held(Path(labels[LOCK])) or (has_running_container and not os.path.exists(labels[LOCK]))
 
 
 def _is_held(lock: Path) -> bool:

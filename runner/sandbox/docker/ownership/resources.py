@@ -10,7 +10,7 @@ from runner.common.errors import RunnerError
 from runner.sandbox.docker.engine.client import Engine, Refused
 from runner.sandbox.docker.engine.stream import Stream
 from runner.sandbox.docker.ownership.leftovers import owned, remove_all
-from runner.sandbox.docker.ownership.owner import OWNER, TETHERED, Owner
+from runner.sandbox.docker.ownership.owner import OWNER, STOPS_WITH_OWNER, Owner
 from runner.sandbox.protocol import SandboxError
 
 
@@ -46,7 +46,7 @@ class EngineResources:
         """Make a container whose input will close when the runner that attaches to it dies."""
         config = {
             **config,
-            "Labels": {**self.owner.labels, TETHERED: "1"},
+            "Labels": {**self.owner.labels, STOPS_WITH_OWNER: "1"},
             "AttachStdin": True,
             "OpenStdin": True,
             "StdinOnce": True,
@@ -99,7 +99,7 @@ class EngineResources:
         """Refuse new objects, and cut off the builds and pulls in progress."""
         with self._changed:
             self.closed = True
-        self.engine.stop_feeds()
+        self.engine.abort_streams()
 
     def close(self) -> None:
         with self._changed:

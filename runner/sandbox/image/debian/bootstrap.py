@@ -19,6 +19,7 @@ from runner.sandbox.image.host_settings import apt_proxies
 from runner.sandbox.protocol import Command, Progress, Sandbox
 
 _SECONDS = 1800
+_LEFT_OUT = ("usr/share/locale/", "usr/share/man/", "usr/share/doc/")
 Round = Mapping[str, bytes]
 
 
@@ -112,9 +113,7 @@ def _unpack(deb: bytes, archive: tarfile.TarFile, merged: list[str]) -> None:
             info.name = moved(info.name)
             if info.islnk():
                 info.linkname = moved(info.linkname)
-            if info.name not in present and not info.name.startswith(
-                ("usr/share/locale/", "usr/share/man/", "usr/share/doc/")
-            ):
+            if info.name not in present and not info.name.startswith(_LEFT_OUT):
                 archive.addfile(info, file)
 
 

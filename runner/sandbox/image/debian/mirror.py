@@ -21,6 +21,7 @@ from runner.sandbox.image.references import architecture
 # A mirror that has one of these most likely has them all.
 _SUITES = {"bullseye", "bookworm", "trixie", "forky", "sid", "oldstable", "stable", "testing", "unstable"}
 _KEYRING = "debian-archive-keyring"
+_DEB_LINE = re.compile(r"(?m)^\s*deb\s+(?:\[.*?\]\s*)?(\S+)\s+(\S+)([^#\n]*)")
 
 
 class Mirror:
@@ -111,9 +112,7 @@ def host_mirrors(apt: Path = Path("/etc/apt")) -> list[str]:
 
 def _sources(apt: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     for path in [apt / "sources.list", *sorted(apt.glob("sources.list.d/*.list"))]:
-        for url, suite, rest in re.findall(
-            r"(?m)^\s*deb\s+(?:\[.*?\]\s*)?(\S+)\s+(\S+)([^#\n]*)", _read(path)
-        ):
+        for url, suite, rest in _DEB_LINE.findall(_read(path)):
             yield url, [suite], rest.split()
     for path in sorted(apt.glob("sources.list.d/*.sources")):
         for entry in map(fields, re.split(r"\n\s*\n", _read(path))):

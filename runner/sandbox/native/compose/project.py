@@ -90,10 +90,8 @@ class NativeProject:
         definition = self._definitions[name]
         if name == MAIN:
             argv = main_argv(definition, image) if task.run_entrypoint else []
-            env, resources = with_no_proxy(task.env, self._addresses), limits_of(definition, task.resources)
-            spec = replace(
-                task, image=image, env=env, resources=resources, run_entrypoint=False, compose=None
-            )
+            env, limits = with_no_proxy(task.env, self._addresses), limits_of(definition, task.resources)
+            spec = replace(task, image=image, env=env, resources=limits, run_entrypoint=False, compose=None)
         else:
             entrypoint = definition.get("entrypoint", image.entrypoint)
             # An entrypoint of the file's own sets the image's command aside.
