@@ -14,7 +14,7 @@ from runner.records.job import Job, slot_of
 from runner.records.plan import Plan, Slot
 from runner.records.trial import MetricResult, TrialResult, Usage, total_usage
 from runner.report.flags import changed_score
-from runner.report.gate import Means, gate_means, shortfalls
+from runner.report.gate import gate_means, shortfalls
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -49,8 +49,9 @@ class Summary:
     def __init__(self, min_score: float | None) -> None:
         self._min_score = min_score
         self._groups: dict[tuple[str, str], Group] = defaultdict(Group)
-        self._means = Means()
-        self._scores: dict[Slot, float | None] = {}
+        # The sum of the scores at each task, seed and agent, and their number. A slot's attempt is left out.
+        self._sums: dict[Slot, float] = defaultdict(float)
+        self._scored: Counter[Slot] = Counter()
         self._flags: Counter[str] = Counter()
         # The first few trials with each kind of trouble.
         self._remarkable: dict[tuple[int, str], list[TrialResult]] = defaultdict(list)
@@ -70,8 +71,8 @@ class Summary:
         if trial.score is not None:
             group.scored += 1
             group.score_sum += trial.score
-            self._means.add(slot_of(trial), trial.score)
-        self._scores[slot_of(trial)] = trial.score
+            self._sums[place := slot_of(trial)._replace(attempt=0)] += trial.score
+            self._scored[place] += 1
         self.counts[trial.status] += 1
         self.counts["tampering"] += trial.tampered and not trial.flags
         self.counts["flagged"] += bool(trial.flags)
@@ -89,7 +90,11 @@ class Summary:
 
     def under_min_mean(self, plan: Plan, least: float) -> list[str]:
         """A sentence for each agent that misses `--min-mean`."""
-        return shortfalls(gate_means((slot, self._scores.get(slot)) for slot in plan.slots()), least)
+        return shortfalls(self._means(Counter(slot._replace(attempt=0) for slot in plan.slots())), least)
+
+    def _means(self, attempts: Counter[Slot]) -> dict[str, float]:
+        """Each agent's mean, given how many attempts each sum is to be divided by."""
+        return gate_means((place, self._sums.get(place, 0) / number) for place, number in attempts.items())
 
     def add_regraded(self, trial: TrialResult) -> None:
         if trial.status != "cancelled" and trial.score != trial.previous_score:
@@ -124,7 +129,7 @@ class Summary:
         for (_, agent), group in self._groups.items():
             statuses[agent].update(group.statuses, tasks=1)
         rows = table("Agent", "Tasks", "Graded", "Errors", "Mean score", text_columns=1)
-        means = self._means.by_agent()
+        means = self._means(self._scored)
         for agent, found in sorted(statuses.items()):
             counts = (cell(f"{found[key]:,}") for key in ("tasks", "graded", "error"))
             rows.add_row(
