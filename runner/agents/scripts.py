@@ -56,7 +56,7 @@ class Script(Agent):
         source = self.source(task, step)
         members = emptied("/solution")
         if source.is_dir():
-            members += bundle_files(list_files(source), "/solution")
+            members += (one for one in bundle_files(list_files(source), "/solution") if one.path != SOLVE)
         for name, folder in self.libraries(task).items():
             members += bundle_files(list_files(folder), f"/solution/lib/{name}")
         return [

@@ -1,6 +1,7 @@
 """Members and tar streams, to and from the items that the launcher's processes read and write."""
 
 import io
+import itertools
 import os
 import posixpath
 import stat
@@ -10,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from runner.sandbox.archive import Member
-from runner.sandbox.native.launcher.transfer import OPAQUE_MARK, Entry, Item
+from runner.sandbox.archive import Member, emptied
+from runner.sandbox.native.launcher.transfer import OPAQUE_MARK, REMOVAL_MARK, Entry, Item
 from runner.sandbox.native.launcher.wire import CHUNK, Channel
 from runner.sandbox.overlay import OPAQUE
 
@@ -37,10 +38,13 @@ def send_items(channel: Channel, items: Iterable[Item]) -> None:
 
 def member_items(members: Iterable[Member]) -> Iterator[Item]:
     now = int(time.time())
-    for member in members:
+    for member, following in itertools.pairwise(itertools.chain(members, [None])):
+        assert member
         path, mode, content = _tidy(member.path), stat.S_IMODE(member.mode), member.content
         about = (*member.owner, (now if member.modified is None else member.modified) * _SECOND)
-        if member.link is not None:
+        if following and [member, following] == emptied(member.path, following.mode):
+            yield path, REMOVAL_MARK, *about, 0, "", {}  # It does what the file would, and is quicker.
+        elif member.link is not None:
             yield path, stat.S_IFLNK | mode, *about, 0, member.link, {}
         elif content is None:
             yield path, stat.S_IFDIR | mode, *about, 0, "", {}

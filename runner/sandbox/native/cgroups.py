@@ -31,6 +31,11 @@ class Hierarchy:
     # Its path from the top of the tree.
     group: PurePosixPath = field(default=PurePosixPath("/"), compare=False)
 
+    @property
+    def member_file(self) -> str:
+        # Moving one thread through `tasks` avoids a machine-wide lock that costs milliseconds.
+        return "tasks" if self.version == 1 else "cgroup.procs"
+
     def is_limited_below(self, ancestor: PurePosixPath) -> bool:
         """Whether this group, or one between it and `ancestor`, limits memory or CPU."""
         folders = [self.folder, *self.folder.parents][: len(self.group.relative_to(ancestor).parts)]
@@ -113,7 +118,8 @@ class Cgroup:
 
     def __init__(self) -> None:
         self.folders: list[str] = []
-        self.entrances: list[str] = []
+        # For each tree, the file that moves its writer into the group, and then the one that moves it back.
+        self.member_files: list[str] = []
         self.enforced: set[str] = set()
         self.memory_events: str | None = None
 
@@ -130,6 +136,7 @@ class Cgroup:
 class Cgroups:
     def __init__(self) -> None:
         self._claims: dict[Hierarchy, Claim] = {}
+        self._ways_back: dict[Hierarchy, str] = {}
         self._numbers = itertools.count()
         trees = hierarchies()
         self._claim_all(trees, os.getpid())
@@ -151,6 +158,8 @@ class Cgroups:
         for tree in trees:
             with suppress(OSError):
                 self._claims[tree] = _claim(tree, pid)
+                leaf = tree.folder / _OWN_LEAF
+                self._ways_back[tree] = str((leaf if leaf.is_dir() else tree.folder) / tree.member_file)
                 for folder in abandoned(tree.folder):
                     remove_group(folder)
         self.versions = {
@@ -170,8 +179,7 @@ class Cgroups:
             folder = f"{claim.folder}/{name}"
             os.mkdir(folder)
             group.folders.append(folder)
-            # Moving one thread through `tasks` avoids a machine-wide lock that costs milliseconds.
-            group.entrances.append(folder + ("/tasks" if tree.version == 1 else "/cgroup.procs"))
+            group.member_files += [f"{folder}/{tree.member_file}", self._ways_back[tree]]
             for controller in wanted:
                 # Version 1 refuses a CPU quota above the runner's own.
                 with suppress(OSError):

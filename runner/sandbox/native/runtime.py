@@ -19,7 +19,7 @@ from runner.common.cancel import CloseOnce
 from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member
 from runner.sandbox.native.cgroups import Cgroup, Cgroups
-from runner.sandbox.native.launcher import linux, wire
+from runner.sandbox.native.launcher import linux
 from runner.sandbox.native.launcher.wire import LauncherError
 from runner.sandbox.native.layers import Layers
 from runner.sandbox.native.sandbox import NativeSandbox, Parts, Volume
@@ -150,8 +150,8 @@ class Runtime:
                 supervisor, namespace, sockets = spec.beside.share_namespaces()
                 fds.append(afterwards.enter_context(closing(namespace)))
             on_failure.callback(supervisor.close)
-            for entrance in group.entrances:
-                fds.append(afterwards.enter_context(closing(os.open(entrance, os.O_WRONLY))))
+            for file in group.member_files:
+                fds.append(afterwards.enter_context(closing(os.open(file, os.O_WRONLY))))
             plan = {
                 "folder": folder,
                 "lowers": lowers,
@@ -164,20 +164,9 @@ class Runtime:
                 "beside": spec.beside is not None,
                 "sockets": sockets,
             }
-            with wire.ask(supervisor, "init", plan, fds=fds) as channel:
-                channel.receive()
-                control, pidfd = channel.take_fds()
+            control, pidfd = supervisor.start(plan, fds)
             on_failure.pop_all()
-        return Parts(
-            folder,
-            layers,
-            lowers,
-            group,
-            supervisor,
-            wire.control_socket(control),
-            pidfd,
-            attachments.volumes,
-        )
+        return Parts(folder, layers, lowers, group, supervisor, control, pidfd, attachments.volumes)
 
     def connect(self, addresses: Mapping[NativeSandbox, IPv4Address]) -> None:
         """Let these sandboxes reach each other at their addresses. Each keeps its own loopback."""

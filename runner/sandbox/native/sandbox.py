@@ -28,6 +28,7 @@ from runner.sandbox.native.ports import Port
 from runner.sandbox.native.snapshots import NativeSnapshots, is_snapshot
 from runner.sandbox.native.storage import StorageMeter
 from runner.sandbox.native.store import SandboxStore
+from runner.sandbox.native.supervisors import Supervisor
 from runner.sandbox.protocol import (
     IDLE_COMMAND,
     Change,
@@ -67,7 +68,7 @@ class Parts:
     layers: tuple[str, ...]
     lowers: list[str]
     group: Cgroup
-    supervisor: socket.socket
+    supervisor: Supervisor
     control: socket.socket
     pidfd: int
     volumes: Sequence[Volume]
@@ -160,7 +161,7 @@ class NativeSandbox:
             wrecked = self._agent_was_here and error.errno in _FILE_TROUBLE
             return (SandboxWrecked if wrecked else SandboxError)(f"Could not {doing}: {error}.")
         # Only a sandbox beside another can kill its own init. Its supervisor would have outlived that.
-        if self._spec.beside is not None and not readable([self.parts.supervisor.fileno()], 0.1):
+        if self._spec.beside is not None and not readable([self.parts.supervisor.control.fileno()], 0.1):
             return SandboxWrecked(f"Could not {doing}: a program in the sandbox killed its first process.")
         return SandboxError(f"Could not {doing}: the sandbox was killed from outside.")
 
@@ -244,7 +245,7 @@ class NativeSandbox:
             if self._stopped:  # Its files may have been half deleted.
                 raise EOFError
 
-    def share_namespaces(self) -> tuple[socket.socket, int, list[str]]:
+    def share_namespaces(self) -> tuple[Supervisor, int, list[str]]:
         """What a sandbox beside this one needs: the supervisor, the mount namespace and socket paths."""
         with self._guard("start a sandbox beside another"), self._ask("sockets") as channel:
             paths = channel.receive()
@@ -252,7 +253,7 @@ class NativeSandbox:
                 if self._stopped:
                     raise EOFError
                 self._frees_supervisor = False
-                return self.parts.supervisor.dup(), channel.take_fds()[0], paths
+                return Supervisor(self.parts.supervisor.control.dup()), channel.take_fds()[0], paths
 
     def open_network(self) -> int:
         """A descriptor of its network namespace, for the caller to close."""
@@ -360,12 +361,13 @@ class NativeSandbox:
         return confirmed
 
     def _end_processes(self) -> bool:
-        """Init ends the others and says so, which spares us its own slow exit. Failing that, it is killed."""
+        """Init ends the others and says so. It is killed if it does not, or will serve no other sandbox."""
         control, pidfd = self.parts.control, self.parts.pidfd
         ended = False
         with suppress(OSError):
             control.shutdown(socket.SHUT_WR)
             ended = bool(readable([control.fileno()], 10)) and control.recv(1) == wire.ALL_ENDED
-        with suppress(OSError):
-            pidfd_send_signal(pidfd, signal.SIGKILL)
+        if not (ended and self._frees_supervisor):
+            with suppress(OSError):
+                pidfd_send_signal(pidfd, signal.SIGKILL)
         return ended or bool(readable([pidfd], 60))

@@ -4,7 +4,8 @@
       file worker        root of the id map; copies, measures and deletes in the store
         launcher         PID 1 above every sandbox, so its death ends them all
           supervisor     for one sandbox at a time: a user namespace, an outer PID one, and its network
-            init         the sandbox's PID 1: mounts its files, then runs commands and moves files
+            init         the sandbox's PID 1: mounts its files, then runs commands and moves files.
+                         It serves the supervisor's next sandbox too, if the last left no trace
               spare      becomes the agent's next command
             init         of a sandbox `beside` it, which stays in the outer PID namespace
 

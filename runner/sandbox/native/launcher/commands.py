@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 
 from ...overlay import closing
 from . import linux
-from .execute import execute
+from .execute import execute, spawn
 from .processes import Processes, Started
 from .spare import Spare
 from .wire import CHUNK, Channel
@@ -45,9 +45,10 @@ class Commands:
             self._agent_commands += 1
             if started := self.spare.start(command, streams):
                 return started
-        pid, pidfd, mark = self._processes.fork(command["role"])
+        how = command, self._limits, streams, self._single_id
+        pid, pidfd, mark = self._processes.fork(command["role"], spawn=lambda: spawn(*how))
         if pid == 0:
-            execute(command, self._limits, streams, self._single_id)
+            execute(*how)
         return pid, pidfd, mark
 
     def run(self, channel: Channel, command: dict[str, Any]) -> None:

@@ -98,10 +98,15 @@ def _rules(column: int, fake_chown: bool) -> Program:
         rules[number] = (
             _answer(0) if fake_chown else _ignore_unmapped(2 if number == _CHOWN_AT[column] else 1)
         )
-    program = _load(0) + _when(_X32_CALLS, _answer(errno.ENOSYS), _AT_LEAST)
-    for number, rule in rules.items():
-        program += _when(number, rule)
-    return program + _ALLOW
+    return _load(0) + _when(_X32_CALLS, _answer(errno.ENOSYS), _AT_LEAST) + _search(sorted(rules.items()))
+
+
+def _search(rules: list[tuple[int, Program]]) -> Program:
+    """Find a call's rule by halves. On installing a filter, the kernel runs it for every call there is."""
+    if len(rules) <= 3:
+        return [step for number, rule in rules for step in _when(number, rule)] + _ALLOW
+    middle = len(rules) // 2
+    return _when(rules[middle][0], _search(rules[middle:]), _AT_LEAST) + _search(rules[:middle])
 
 
 def build_filter(*, fake_chown: bool) -> bytes:

@@ -1,4 +1,4 @@
-"""The last steps of a command's own process, from `fork` to `exec`."""
+"""Becoming a command: the steps from `fork` to `exec`, or `spawn`, which needs no fork."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ import fcntl
 import os
 import resource
 import termios
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 
+from ...overlay import closing
 from . import linux
 
 TYPE_CHECKING = False
@@ -48,6 +50,44 @@ def execute(command: dict[str, Any], limits: dict[str, Any], streams: list[int],
         os._exit(code)
 
 
+def spawn(command: dict[str, Any], limits: dict[str, Any], streams: list[int], single_id: bool) -> int | None:
+    """Start a command as root without copying init, which is most of what a short command costs.
+
+    Init waits inside the sandbox's limits until the `exec`, so this is only for a sandbox in which nothing
+    runs yet. None leaves the command to `execute`, which also says what is wrong with it.
+    """
+    if limits["processes"] or limits["cpus"] or os.isatty(streams[0]):  # These are set up in the process.
+        return None
+    with suppress(OSError, LookupError, ValueError), ExitStack() as undo:
+        uid, gid, groups, home = _find_user(command["user"])
+        if uid or gid:
+            return None
+        linux.unshare(linux.FS)  # The folder and umask are now this thread's own.
+        os.chdir(command["cwd"])
+        undo.callback(os.umask, os.umask(0o022))
+        if not single_id:
+            linux.set_thread_groups(groups)
+        undo.callback(_leave, limits["own_cgroups"])
+        _take_limits(limits)
+        return os.posix_spawn(
+            next(_programs(command["argv"][0], command["env"]), ""),
+            command["argv"],
+            {"HOME": home, **command["env"]},
+            file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(streams)],
+            setsid=True,
+            setsigmask=(),
+        )
+    return None
+
+
+def _leave(own_cgroups: list[int]) -> None:
+    try:
+        for fd in own_cgroups:
+            os.write(fd, b"0")
+    except OSError:  # Inside the limits, init could enforce no deadline.
+        os._exit(1)
+
+
 def close_all_but(kept: list[int]) -> None:
     """Close every descriptor but these and the three standard ones."""
     first = 3
@@ -74,8 +114,11 @@ def _rows(path: str, width: int, word: str) -> list[list[str]]:
     The C library would load the sandbox's code to read them.
     """
     try:
-        fd = linux.open_inside(os.open("/", os.O_PATH), path, os.O_RDONLY | os.O_NONBLOCK)
-        text = os.fsdecode(os.read(fd, min(os.fstat(fd).st_size, 1 << 24)))
+        with (
+            closing(os.open("/", os.O_PATH)) as root,
+            closing(linux.open_inside(root, path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)) as fd,
+        ):
+            text = os.fsdecode(os.read(fd, min(os.fstat(fd).st_size, 1 << 24)))
     except OSError:
         return []
     rows = [line.split(":") for line in text.splitlines() if word in line]
@@ -103,15 +146,24 @@ def _find_user(user: str) -> tuple[int, int, list[int], str]:
     return uid, int(number), [int(number)], home or "/"
 
 
-def _exec(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
-    """Become the program. On failure, return a shell's exit code and the reason."""
-    name = argv[0]
-    outcome = 127, "command not found"
-    for path in (
-        [name] if "/" in name else [f"{each}/{name}" if each else name for each in env["PATH"].split(":")]
-    ):
+def _programs(name: str, env: dict[str, str]) -> Iterator[str]:
+    """The files that `name` may stand for, in order."""
+    folders = [""] if "/" in name else env["PATH"].split(":")
+    for path in (os.path.join(folder, name) for folder in folders):
         try:
             os.stat(path)  # Far quicker to fail than `execve`.
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:  # Running it gives the reason.
+            pass
+        yield path
+
+
+def _exec(argv: list[str], env: dict[str, str]) -> tuple[int, str]:
+    """Become the program. On failure, return a shell's exit code and the reason."""
+    outcome = 127, "command not found"
+    for path in _programs(argv[0], env):
+        try:
             os.execve(path, argv, env)
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR):

@@ -1,168 +1,101 @@
-"""A sandbox's first process. It sets the sandbox up, then answers the runner until that lets go."""
+"""A sandbox's first process. It sets a sandbox up, serves it, and where that is safe goes on to another."""
 
 from __future__ import annotations
 
-import errno
+import _thread
 import os
 import signal
 import socket
-import time
+from _queue import SimpleQueue
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
 
-from ... import overlay
 from ...overlay import closing
-from . import linux, rootfs, sockets, trees, wire
-from .commands import Commands
+from . import linux, rootfs, sockets, wire
 from .confine import filter_calls
-from .processes import Processes
-from .transfer import Unpacker, pack
+from .reuse import Reuse
+from .server import Server
 from .wire import Channel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MEMORY_CHECK_SECONDS = 0.05
-_HOSTS, _SHARED_MEMORY = "/etc/hosts", "/dev/shm"
-
-
-def run_init(channel: Channel, plan: dict[str, Any], call_filter: bytes, single_id: bool) -> None:
-    """The request brings the cgroups to join and, first if it is `beside` one, that one's mount namespace."""
-    fds = channel.take_fds()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
-    linux.unshare(linux.NEWNS | linux.NEWIPC | linux.NEWUTS)
-    socket.sethostname(plan["hostname"])
-    borrowed = {}
-    if plan["beside"]:
-        # It is not PID 1, so it has to ask for orphans and for deafness to signals.
-        linux.prctl(linux.SET_SUBREAPER, 1)
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        with closing(fds.pop(0)) as namespace:
-            borrowed = sockets.borrow(namespace, plan["sockets"])
-    rootfs.enter(plan["folder"], plan["lowers"], plan["scaffold"], plan["lent"], plan["volumes"], single_id)
-    init = Init({**plan["limits"], "cgroups": fds}, plan["lent"][_HOSTS], single_id)
-    if borrowed:
-        sockets.link(init.root, borrowed)
-    filter_calls(call_filter)
-    control, theirs = wire.control_pair()
-    with theirs, closing(linux.pidfd_open(os.getpid())) as myself:
-        channel.send(None, [theirs.fileno(), myself])
-    channel.close()
-    init.serve(control)
-
 
 class Init:
-    def __init__(self, limits: dict[str, Any], hosts: bytes, single_id: bool) -> None:
-        self.root = os.open("/", overlay.FOLDER)
-        self._memory, self._hosts = limits["memory"], hosts
-        self._processes = Processes()
-        self._unpacker = Unpacker(self.root, layer=False, single_id=single_id)
-        commands = Commands(self._processes, limits, single_id)
-        self._spare = commands.spare
-        self._handlers: dict[str, Callable[..., None]] = {
-            "run": commands.run,
-            "terminal": commands.terminal,
-            "put": self._put,
-            "get": self._get,
-            "listen": self._listen,
-            "kill_agent": self._kill_agent,
-            "busy": self._busy,
-            "unsaved": self._unsaved,
-            "pause": self._pause,
-            "sockets": self._sockets,
-            "network": self._network,
-            "end_all": self._end_all,
-        }
+    def __init__(self, call_filter: bytes, single_id: bool) -> None:
+        self._filter, self._single_id = call_filter, single_id
 
-    def serve(self, control: socket.socket) -> None:
-        children = linux.child_signals()
-        threads = wire.Threads(self._handlers)
-        next_check = time.monotonic() + _MEMORY_CHECK_SECONDS
-        while True:
-            patience = next_check - time.monotonic() if self._memory else None
-            ready = linux.readable([control.fileno(), children], patience)
-            if children in ready:
-                os.read(children, 4096)
-                self._processes.reap()
-            if control.fileno() in ready:
-                if (channel := wire.accept(control)) is None:
-                    break
-                threads.answer(channel)
-            if self._memory and (now := time.monotonic()) >= next_check:
-                self._processes.hold_memory_to(self._memory)
-                next_check = now + max(_MEMORY_CHECK_SECONDS, 10 * (time.monotonic() - now))
-        self._processes.close()
-        control.send(wire.ALL_ENDED)
+    def run(self, channel: Channel, plan: dict[str, Any]) -> None:
+        """Serve the sandbox that the supervisor was asked for, then those that the runner asks this for."""
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+        linux.unshare(linux.NEWNS)
+        rootfs.prepare()
+        reuse, (requests, runners_end) = Reuse(), wire.control_pair()
+        self._serve(channel, plan, runners_end.detach())
+        while plan["own_network"] and (request := reuse.next_request(requests)):
+            try:
+                _, (plan,) = request.receive()
+                self._serve(request, plan)
+            except Exception as error:
+                request.fail(error)
+                return
 
-    def _put(self, channel: Channel, folder: str) -> None:
-        """Take in files, then make `folder` if it is missing."""
-        # A process that kept writing into a folder would keep it from being replaced.
-        with self._processes.paused() if self._processes.busy() else nullcontext():
-            self._unpacker.unpack(channel.receive_stream())
-        os.close(trees.make_folders(self.root, folder))
-        channel.send(None)
+    def _serve(self, channel: Channel, plan: dict[str, Any], *for_runner: int) -> None:
+        """The request brings each cgroup to join, followed by init's own in that tree.
 
-    def _get(self, channel: Channel, path: str) -> None:
-        above, name = os.path.split(path)
+        Before those, for a sandbox that is `beside` another, comes that one's mount namespace.
+        """
+        fds = channel.take_fds()
+        self._enter(plan, fds.pop(0) if plan["beside"] else None)
+        limits = {**plan["limits"], "cgroups": fds[::2], "own_cgroups": fds[1::2]}
+
+        def filtered() -> None:
+            filter_calls(self._filter)
+            server = Server(limits, plan["lent"], self._single_id)
+            control, theirs = wire.control_pair()
+            given = [theirs.detach(), linux.pidfd_open(os.getpid()), *for_runner]
+            with control:
+                with channel:
+                    channel.send(None, given)
+                for fd in given:
+                    os.close(fd)
+                server.serve(control)
+
+        # The filter binds that thread and all that it starts. This one stays able to mount the next sandbox.
+        _on_a_thread(filtered)
+        for fd in fds:
+            os.close(fd)
+
+    def _enter(self, plan: dict[str, Any], beside: int | None) -> None:
+        linux.unshare(linux.NEWNS | linux.NEWIPC | linux.NEWUTS)
+        socket.sethostname(plan["hostname"])
+        borrowed = {}
+        if beside is not None:
+            # It is not PID 1, so it has to ask for orphans and for deafness to signals.
+            linux.prctl(linux.SET_SUBREAPER, 1)
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            with closing(beside):
+                borrowed = sockets.borrow(beside, plan["sockets"])
+        rootfs.enter(
+            plan["folder"], plan["lowers"], plan["scaffold"], plan["lent"], plan["volumes"], self._single_id
+        )
+        if borrowed:
+            with closing(os.open("/", os.O_PATH)) as root:
+                sockets.link(root, borrowed)
+
+
+def _on_a_thread(work: Callable[[], None]) -> None:
+    """Do `work` on a new thread, wait for it, and raise what it raised."""
+    ended: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def run() -> None:
         try:
-            parent = linux.open_inside(self.root, above, os.O_PATH | os.O_DIRECTORY)
-        except OSError as error:
-            if error.errno in (*overlay.CHANGED, errno.EXDEV, errno.EACCES):
-                raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
-            raise
-        with closing(parent):
-            # What init reads in /proc is not what the sandbox's programs may.
-            if os.lstat(name or ".", dir_fd=parent).st_dev == os.stat("/proc").st_dev:
-                raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
-            channel.send(None)
-            channel.send_stream(pack(parent, name or ".", attributes=False))
+            work()
+            ended.put(None)
+        except Exception as error:
+            ended.put(error)
 
-    def _listen(self, channel: Channel, port: int) -> None:
-        with socket.socket() as listener:
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind((b"127.0.0.1", port))  # As text, the address would need the `idna` codec.
-            listener.listen(512)
-            channel.send(None, [listener.fileno()])
-
-    def _kill_agent(self, channel: Channel) -> None:
-        self._processes.end_agent()
-        channel.send(None)
-
-    def _end_all(self, channel: Channel) -> None:
-        self._processes.end(lambda _: True)
-        channel.send(None)
-
-    def _network(self, channel: Channel) -> None:
-        with closing(os.open("/proc/self/ns/net", os.O_RDONLY)) as namespace:
-            channel.send(None, [namespace])
-
-    def _busy(self, channel: Channel) -> None:
-        channel.send(self._processes.busy())
-
-    def _unsaved(self, channel: Channel) -> None:
-        found = []
-        reading = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-        with suppress(OSError), closing(linux.open_inside(self.root, _HOSTS, reading)) as file:
-            if os.pread(file, len(self._hosts) + 1, 0) != self._hosts:
-                found.append(_HOSTS)
-        with (
-            suppress(OSError),
-            closing(linux.open_inside(self.root, _SHARED_MEMORY, overlay.FOLDER)) as folder,
-        ):
-            if os.listdir(folder):
-                found.append(_SHARED_MEMORY)
-        channel.send(found)
-
-    def _pause(self, channel: Channel) -> None:
-        """Keep every process stopped until the runner speaks again or hangs up."""
-        with self._processes.paused():
-            channel.send(None)
-            channel.receive()
-        channel.send(None)
-
-    def _sockets(self, channel: Channel) -> None:
-        self._spare.dismiss()
-        with closing(os.open("/proc/self/ns/mnt", os.O_RDONLY)) as namespace:
-            channel.send(sockets.bound_paths(list(self._processes.living())), [namespace])
+    _thread.start_new_thread(run, ())
+    if error := ended.get():
+        raise error

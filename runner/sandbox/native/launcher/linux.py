@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 NEWNS, NEWCGROUP, NEWUTS, NEWIPC = 0x20000, 0x2000000, 0x4000000, 0x8000000
-NEWUSER, NEWPID, NEWNET = 0x10000000, 0x20000000, 0x40000000
-NOSUID, NODEV, NOEXEC, BIND, RECURSIVE, PRIVATE = 2, 4, 8, 0x1000, 0x4000, 0x40000
+NEWUSER, NEWPID, NEWNET, FS = 0x10000000, 0x20000000, 0x40000000, 0x200
+NOSUID, NODEV, NOEXEC, BIND, MOVE, RECURSIVE, PRIVATE = 2, 4, 8, 0x1000, 0x2000, 0x4000, 0x40000
 SET_DEATH_SIGNAL, SET_DUMPABLE, SET_NAME, SET_SECCOMP, DROP_BOUNDING, SET_SUBREAPER = 1, 4, 15, 22, 24, 36
 
 MACHINE = os.uname().machine
 MACHINES = ("x86_64", "aarch64")
-_CLONE, _PIVOT_ROOT = (56, 155) if MACHINE == "x86_64" else (220, 41)
+_CLONE, _PIVOT_ROOT, _SET_GROUPS = (56, 155, 116) if MACHINE == "x86_64" else (220, 41, 159)
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
@@ -68,6 +68,11 @@ def setns(fd: int, kind: int) -> None:
     _call("setns", "joining a namespace", fd, kind)
 
 
+def set_thread_groups(groups: list[int]) -> None:
+    """`os.setgroups` would interrupt every other thread, to set theirs too."""
+    _call("syscall", "setting groups", _SET_GROUPS, len(groups), struct.pack(f"{len(groups)}I", *groups))
+
+
 def pidfd_open(pid: int) -> int:
     """A descriptor for a process, readable once it ends. conda's Python lacks `os.pidfd_open`."""
     return _call("syscall", f"process {pid}", _PIDFD_OPEN, pid, 0)
@@ -87,6 +92,10 @@ def mount(kind: str, target: str, flags: int = 0, options: str = "") -> None:
 
 def bind(source: str, target: str, flags: int = 0) -> None:
     _call("mount", f"binding {source}", source, target, None, BIND | flags, None)
+
+
+def move(source: str, target: str) -> None:
+    _call("mount", f"moving {source}", source, target, None, MOVE, None)
 
 
 def make_mounts_private() -> None:

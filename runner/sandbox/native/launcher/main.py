@@ -106,12 +106,13 @@ def _settle() -> None:
 def _make_hub(hub: str) -> None:
     """A root with only what sandboxes are made from. It is also far quicker to copy than the host's."""
     linux.mount("tmpfs", hub, options="mode=755")
-    for name in ("store", "proc", "dev", "sys", "stage"):
+    for name in ("store", "proc", "own-proc", "dev", "sys", "stage"):
         os.mkdir(f"{hub}/{name}", 0o755)
     linux.bind(".", f"{hub}/store")
     for name in _DEVICES:
         linux.write_file(f"{hub}/dev/{name}", b"")
         linux.bind(f"/dev/{name}", f"{hub}/dev/{name}")
+    linux.bind(f"{hub}/sys", f"{hub}/sys")  # As a mount of its own, it can be made read-only.
     with overlay.closing(os.open(f"{hub}/sys", overlay.FOLDER)) as system:
         for name in ("class/net/lo", "fs/cgroup"):
             os.close(trees.make_folders(system, name))

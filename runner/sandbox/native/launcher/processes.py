@@ -15,7 +15,8 @@ from . import linux
 
 # A command's pid, pidfd and mark.
 Started = tuple[int, int, str]
-_PATIENCE = 60
+_EVERY_KIND_OF_CHILD = 0x40000000
+_KILL_SECONDS = 60
 _IDLE = (b"sleep\0infinity\0", b"sh\0-c\0sleep infinity\0")
 
 
@@ -65,6 +66,15 @@ def _census() -> tuple[bytes, list[int]]:
     return linux.read_file("/proc/loadavg").split()[-1], _listed()
 
 
+def _childless() -> bool:
+    """Whether the sandbox has no process at all. Orphans come to init, so this needs no look at /proc."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT | _EVERY_KIND_OF_CHILD)
+    except ChildProcessError:
+        return True
+    return False
+
+
 class Processes:
     def __init__(self) -> None:
         self.memory_kills = 0
@@ -77,17 +87,20 @@ class Processes:
         self._codes: dict[int, int] = {}
         self._spare = 0
 
-    def fork(self, role: str, *, spare: bool = False) -> Started:
+    def fork(
+        self, role: str, *, spare: bool = False, spawn: Callable[[], int | None] | None = None
+    ) -> Started:
         """Fork a command, for the "agent", the "entrypoint" or some "other".
 
-        A `spare` is not among the `living` until `count_spare`.
+        A `spare` is not among the `living` until `count_spare`. A sandbox's first command is not forked if
+        `spawn` can start it.
         """
         linux.unshare(linux.NEWUTS)
         mark = os.readlink("/proc/thread-self/ns/uts")
         with self._lock:
             if self._closed:
                 raise EOFError
-            pid = os.fork()
+            pid = (spawn and not self._roles and spawn()) or os.fork()
             if pid == 0:
                 return 0, -1, mark
             self._roles[mark], self._marks[pid] = role, mark
@@ -138,7 +151,7 @@ class Processes:
         return found
 
     def busy(self) -> bool:
-        if not self._roles:  # No command has run yet.
+        if _childless():
             return False
         before = _census()
         for pid, mark in self.living().items():
@@ -160,14 +173,14 @@ class Processes:
     def end(self, chosen: Callable[[str], bool]) -> None:
         """Kill the processes whose mark is chosen, and return once there is certainly none."""
         for _ in range(4):
-            if self._sweep(chosen):
+            if _childless() or self._sweep(chosen):
                 return
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _KILL_SECONDS
         # Something keeps forking. Stopping everything at once leaves it nowhere to hide.
         with self.paused():
             while not self._sweep(chosen):
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"processes were still there {_PATIENCE} s after being killed")
+                    raise TimeoutError(f"processes were still there {_KILL_SECONDS} s after being killed")
                 _signal(-1, signal.SIGSTOP)
 
     def _sweep(self, chosen: Callable[[str], bool]) -> bool:

@@ -75,6 +75,21 @@ def _make_scaffold(path: str, lent: Iterable[str]) -> None:
         trees.remove(None, draft)
 
 
+def prepare() -> None:
+    """Mount what is the same for each of an init's sandboxes, in its own copy of the hub."""
+    linux.make_read_only("/sys")
+    linux.mount("proc", "/own-proc", INERT)
+    for path in (f"/own-proc/{name}" for name in _READ_ONLY):
+        with suppress(FileNotFoundError):
+            linux.bind(path, path)
+            linux.make_read_only(path)
+    # The hub's /sys/fs/cgroup is empty, and now read-only.
+    for source, names in (("/dev/null", _MASKED_FILES), ("/sys/fs/cgroup", _MASKED_FOLDERS)):
+        for name in names:
+            with suppress(FileNotFoundError):
+                linux.bind(source, f"/own-proc/{name}")
+
+
 def enter(
     folder: str,
     lowers: list[str],
@@ -87,8 +102,7 @@ def enter(
     _make_scaffold(scaffold, lent)
     room = sum(map(len, lent.values())) + (16 << 20)
     linux.mount("tmpfs", "/stage", linux.NOSUID | linux.NODEV, f"mode=755,size={room}")
-    for name in ("root", "empty"):
-        os.mkdir(f"/stage/{name}", 0o755)
+    os.mkdir("/stage/root", 0o755)
     _mount_overlay(folder, [*lowers, scaffold], "/stage/root")
     os.chdir("/stage/root")
     for name in _KERNEL_FOLDERS:
@@ -96,9 +110,8 @@ def enter(
         if status is None or not stat.S_ISDIR(status.st_mode):
             trees.remove(None, name)
             os.mkdir(name, 0o755)
-    _mount_proc()
+    linux.move("/own-proc", "proc")
     linux.bind("/sys", "sys", linux.RECURSIVE)
-    linux.make_read_only("sys")
     _mount_dev()
     with closing(os.open(".", FOLDER)) as root:
         for volume in volumes:
@@ -106,18 +119,6 @@ def enter(
         for number, (path, content) in enumerate(lent.items()):
             _lend(root, path, content, f"/stage/{number}")
     linux.pivot_here()
-
-
-def _mount_proc() -> None:
-    linux.mount("proc", "proc", INERT)
-    for name in _READ_ONLY:
-        with suppress(FileNotFoundError):
-            linux.bind(f"proc/{name}", f"proc/{name}")
-            linux.make_read_only(f"proc/{name}")
-    for source, names in (("/dev/null", _MASKED_FILES), ("/stage/empty", _MASKED_FOLDERS)):
-        for name in names:
-            with suppress(FileNotFoundError):
-                linux.bind(source, f"proc/{name}")
 
 
 def _mount_dev() -> None:

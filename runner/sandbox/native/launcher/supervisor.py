@@ -1,4 +1,4 @@
-"""The launcher forks supervisors, and a supervisor forks the init of one sandbox after another."""
+"""The launcher forks supervisors, and a supervisor forks an init when its last cannot be used again."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from contextlib import suppress
 from ...overlay import closing
 from . import bridge, linux, wire
 from .confine import build_filter, drop_capabilities
-from .init import run_init
+from .init import Init
 from .transfer import ID_COUNT
 from .wire import Channel
 
@@ -92,7 +92,7 @@ class Launcher:
             linux.unshare(linux.NEWPID)
         if os.fork() == 0:
             self._control.close()
-            _run_as_child(channel, lambda: run_init(channel, plan, self._filter, self._single_id))
+            _run_as_child(channel, lambda: Init(self._filter, self._single_id).run(channel, plan))
         # Later children stay in this outer namespace, where they see the first one's processes unseen.
         with closing(linux.pidfd_open(os.getpid())) as myself:
             linux.setns(myself, linux.NEWPID)

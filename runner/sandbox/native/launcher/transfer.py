@@ -21,6 +21,8 @@ Entry = tuple[str, int, int, int, int, int, str, dict[str, bytes]]
 Item = Entry | bytes | int
 # A mode with no type: the folder at this path hides those of the layers below.
 OPAQUE_MARK = 0
+# Another: whatever is at this path is removed.
+REMOVAL_MARK = 1
 ID_COUNT = 65536
 _NOBODY = 65534
 
@@ -126,7 +128,9 @@ class Unpacker:
                 raise OSError(errno.EISDIR, "only a folder can go here")
             return
         with closing(make_folders(self._root, above)) as parent:
-            if stat.S_ISDIR(mode):
+            if mode == REMOVAL_MARK:
+                remove(parent, name)
+            elif stat.S_ISDIR(mode):
                 self._folder(parent, name, entry)
             elif stat.S_ISREG(mode) and link:
                 self._hard_link(parent, name, link)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 CHUNK = 256 * 1024
 # An init's last word on its control socket: no other process of its sandbox is left.
 ALL_ENDED = b"!"
+# An init has left its sandbox, and may be asked for another.
+READY = b"+"
 _HEADER = struct.Struct("I?")
 # Shorter frames are padded to this, so that one read takes most of them whole and never a part of the next.
 _SHORTEST_FRAME = 128
@@ -201,7 +203,8 @@ class Threads:
     def __init__(self, handlers: Mapping[str, Callable[..., None]]) -> None:
         self._handlers = handlers
         # Where each idle thread waits for a request.
-        self._idle: list[SimpleQueue[Channel]] = []
+        self._idle: list[SimpleQueue[Channel | None]] = []
+        self._closed = False
 
     def answer(self, channel: Channel) -> None:
         """Only one thread may call this."""
@@ -214,9 +217,17 @@ class Threads:
             with channel:
                 channel.fail(error)
 
-    def _work(self, first: Channel) -> None:
-        answer(first, self._handlers)
-        requests: SimpleQueue[Channel] = SimpleQueue()
-        while len(self._idle) < _MOST_IDLE_THREADS:
+    def close(self) -> None:
+        """Have each thread end, once it has answered its request."""
+        self._closed = True
+        while self._idle:
+            self._idle.pop().put(None)
+
+    def _work(self, channel: Channel | None) -> None:
+        requests: SimpleQueue[Channel | None] = SimpleQueue()
+        while channel:
+            answer(channel, self._handlers)
+            if len(self._idle) >= _MOST_IDLE_THREADS:
+                return
             self._idle.append(requests)
-            answer(requests.get(), self._handlers)
+            channel = None if self._closed else requests.get()
