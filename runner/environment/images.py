@@ -58,11 +58,15 @@ def environments_of(task: Task, settings: TrialSettings) -> list[Environment]:
 
 class Images:
     def __init__(self, backend: Backend, progress: Progress, disk: DiskWatch) -> None:
-        # Tasks on one base would each say the same of it.
-        self._backend, self._progress = backend, functools.lru_cache(MOST_REMEMBERED)(progress)
-        self._disk = disk
-        self._lock = threading.Lock()
+        self._backend, self._disk = backend, disk
+        self._say_once = functools.lru_cache(MOST_REMEMBERED)(progress)
+        self._lock, self._saying = threading.Lock(), threading.Lock()
         self._builds: dict[tuple[str, ImageSource], Future[Image]] = {}
+
+    def _progress(self, line: str) -> None:
+        """Tasks on one base would each say the same of it."""
+        with self._saying:
+            self._say_once(line)
 
     def get(self, task: Task, source: ImageSource) -> Image:
         """A Dockerfile that fails is remembered too. A fault of the engine or the disk is not."""

@@ -6,9 +6,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from runner.bundle.task import Environment, VerifierMode
+from runner.common.strict import Positive
 from runner.sandbox.protocol import BackendOptions, Resources
-
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class TrialSettings(BaseModel):

@@ -5,10 +5,10 @@ from runner.common import limits
 from runner.environment.settings import TrialSettings
 from runner.sandbox.protocol import Abilities, Resources
 
-NO_SECOND_USER = (
-    "it needs the user {user}, and sandboxes here have only root. "
-    "Install uidmap and add your user to /etc/subuid and /etc/subgid, or use -e docker."
-)
+GET_SECOND_USER = "Install uidmap and add your user to /etc/subuid and /etc/subgid, or use -e docker."
+NO_SECOND_USER = "it needs the user {user}, and sandboxes here have only root. " + GET_SECOND_USER
+# The shared folder that runs an agent's code as a second user, apart from the tests.
+KIT = "verifiers/code"
 
 
 def is_root(user: str | None) -> bool:
@@ -40,4 +40,7 @@ def limits_in_force(resources: Resources, abilities: Abilities) -> dict[str, str
 
 
 def unenforced(task: Task, abilities: Abilities, settings: TrialSettings) -> set[str]:
-    return set(limits_in_force(settings.resources(task.environment), abilities)) - set(abilities.limits)
+    names = set(limits_in_force(settings.resources(task.environment), abilities)) - set(abilities.limits)
+    if KIT in task.uses and not abilities.second_user:
+        names.add("a second user for the agent's code (so that code can read the tests)")
+    return names

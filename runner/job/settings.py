@@ -12,9 +12,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from runner.agents.spec import AgentSpec
 from runner.common import limits
 from runner.common.errors import InputError
-from runner.common.strict import KeyPath, describe, faults_in
+from runner.common.strict import KeyPath, Positive, describe, faults_in
 from runner.common.text import count
-from runner.environment.settings import Positive, TrialSettings
+from runner.environment.settings import TrialSettings
 from runner.job.credentials import refuse_credential_in_url, refuse_credentials
 
 Count = Annotated[int, Field(ge=1)]

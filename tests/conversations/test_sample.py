@@ -125,7 +125,11 @@ def test_the_samples_lookup_agrees_with_the_built_in_one():
 
 
 def test_what_users_copy_imports_only_public_names():
-    pages = [*SAMPLE.rglob("*.py"), *(ROOT / "examples").glob("*.py"), *(ROOT / "docs").glob("conv*.md")]
+    pages = [
+        *SAMPLE.rglob("*.py"),
+        *(ROOT / "examples").glob("*.py"),
+        *(ROOT / "docs").rglob("*conversation*.md"),
+    ]
     assert not [path for path in pages if re.search(r"(from|import) runner\.", path.read_text())]
 
 

@@ -56,3 +56,14 @@ def test_a_whole_run(user, folder):
     done = user.run([*RUNNER, "run", task, "-o", folder / "jobs", "--json"], cwd=folder)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [trial["score"] for trial in json.loads(done.stdout)["trials"]] == [1]
+
+
+@pytest.mark.slow
+def test_a_code_task_says_when_it_has_no_second_user(user, folder):
+    user.run([*RUNNER, "new", "task", "--template", "code"], cwd=folder)
+    ran = user.run([*RUNNER, "run", "task"], cwd=folder)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert ("can read the tests" in ran.stderr) == (user.mode == "single")
+    if user.mode == "single":
+        checked = user.run([*RUNNER, "validate", "task", "--only", "cheats", "--json"], cwd=folder)
+        assert "The kit needs a second user" in checked.stdout, checked.stdout + checked.stderr

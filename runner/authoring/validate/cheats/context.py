@@ -14,12 +14,12 @@ from runner.authoring.validate.reading import bad_ending, credit, folder_of, pri
 from runner.authoring.validate.results import Problem
 from runner.authoring.validate.trials import Adjust, Pending, Seed, TaskTrials
 from runner.bundle.task import Step, Task
+from runner.environment.support import KIT
 from runner.grading.scoring import reaches
 from runner.grading.test_scripts import TestScripts, scripts_of
 from runner.records.trial import TrialResult
 
 SCRIPTS = Path(__file__).with_name("scripts")
-KIT = "verifiers/code"
 
 
 @dataclass(frozen=True)

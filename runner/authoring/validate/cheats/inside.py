@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from runner.authoring.rendering import templates_in
-from runner.authoring.validate.cheats.context import KIT, CheatContext, beats
+from runner.authoring.validate.cheats.context import CheatContext, beats
 from runner.authoring.validate.results import Problem
 from runner.authoring.validate.trials import Pending
 from runner.bundle.contents import list_files
 from runner.bundle.task import Step
 from runner.common.limits import MIB
+from runner.environment.support import GET_SECOND_USER, KIT
 from runner.grading.tampering.places import TEST_FILE, TEST_HOOK
 from runner.records.trial import TrialResult
 from runner.trial.spec import TrialSpec
@@ -160,6 +161,12 @@ def problem(context: CheatContext, name: str, trial: TrialResult, idle: TrialRes
     tests = "\n".join(one.text for one in context.tests.values())
     in_process = f"{KIT}/junit.py" in tests and KIT.replace("/", ".") not in tests
     fix = LIMIT_THE_SUITE if in_process and name == "hang" else USE_THE_KIT
+    if (
+        KIT in context.task.uses
+        and not in_process
+        and not context.trials.run.host.backend.abilities.second_user
+    ):
+        fix = f"The kit needs a second user, and sandboxes here have only root. {GET_SECOND_USER}"
     found = context.problem(trial, idle, fix, may_fail=not in_process)
     if found and trial.error and name == "hang":
         return replace(found, reasons=(*found.reasons, COST_OF_A_HANG))
