@@ -40,5 +40,5 @@ def _bases(source: ImageSource) -> list[str]:
     # A fault in the Dockerfile is for the build to report, which knows the bases' variables.
     with suppress(InputError, ValueError):
         dockerfile, arguments = read_dockerfile(source.dockerfile), dict(source.build_args)
-        StageResolver(dockerfile, arguments, architecture(), note, nullcontext).resolve()
+        StageResolver(dockerfile, arguments, architecture(), note, nullcontext).resolve(source.target)
     return [name for name in names if name not in ("", "scratch")]

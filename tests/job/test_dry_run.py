@@ -37,6 +37,22 @@ def test_every_task_that_would_fail_is_listed_with_its_cause(native, tmp_path):
     assert (found.planned, found.error.exit_code) == (10, 2)
 
 
+def test_the_base_that_counts_is_that_of_the_stage_which_compose_builds(native, tmp_path):
+    def refused(target):
+        build = f"{{context: ., dockerfile: Stages, target: {target}}}"
+        files = {
+            "environment/Dockerfile": None,
+            "environment/Stages": f"FROM {BASE} AS first\nFROM {ABSENT} AS last\n",
+            "environment/docker-compose.yaml": f"services: {{main: {{build: {build}}}}}",
+        }
+        return dry_run(
+            job_settings({"paths": [write_task(tmp_path, files)], "backend": "native"}), print
+        ).refused
+
+    assert not refused("first")
+    assert ABSENT in str(refused("last"))
+
+
 def test_only_a_base_that_is_needed_and_cannot_be_had_is_refused(backend, tmp_path, monkeypatch):
     def refused(dockerfile, **trial):
         task = write_task(tmp_path, {"environment/Dockerfile": dockerfile})
