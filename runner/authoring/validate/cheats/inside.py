@@ -161,11 +161,8 @@ def problem(context: CheatContext, name: str, trial: TrialResult, idle: TrialRes
     tests = "\n".join(one.text for one in context.tests.values())
     in_process = f"{KIT}/junit.py" in tests and KIT.replace("/", ".") not in tests
     fix = LIMIT_THE_SUITE if in_process and name == "hang" else USE_THE_KIT
-    if (
-        KIT in context.task.uses
-        and not in_process
-        and not context.trials.run.host.backend.abilities.second_user
-    ):
+    abilities = context.trials.run.host.backend.abilities
+    if KIT in context.task.uses and not (in_process or abilities.second_user):
         fix = f"The kit needs a second user, and sandboxes here have only root. {GET_SECOND_USER}"
     found = context.problem(trial, idle, fix, may_fail=not in_process)
     if found and trial.error and name == "hang":
