@@ -5,7 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.records.job import load_job
@@ -26,21 +27,32 @@ sys.exit(status != 0)
 class Ran:
     seconds: float
     peak_mb: float
-    trials: list[TrialResult]
+    trials: Sequence[TrialResult] = ()
+
+
+def run_command(*arguments: object, env: dict[str, str] | None = None) -> Ran:
+    """It must exit with 0."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-IS", "-c", PEAK, RUNNER, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+    )
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        raise RuntimeError(done.stdout + done.stderr[-2000:])
+    return Ran(seconds, int(done.stdout.split()[-1]) / 1024)
+
+
+def run_into(job: Path, task: Path, *options: object, env: dict[str, str] | None = None) -> Ran:
+    """On the native back end. Every trial must score 1."""
+    place = ("-o", job.parent, "--job-name", job.name)
+    return run_command("run", task, "-e", "native", *place, "--min-score", 1, *options, env=env)
 
 
 def run_job(task: Path, *options: object, env: dict[str, str] | None = None) -> Ran:
-    """On the native back end. Every trial must score 1."""
+    """The same in a temporary folder, from which the trials are read."""
     with tempfile.TemporaryDirectory() as jobs:
-        argv = [RUNNER, "run", task, "-e", "native", "-o", jobs, "--job-name", "job", "--min-score", 1]
-        started = time.perf_counter()
-        done = subprocess.run(
-            [sys.executable, "-IS", "-c", PEAK, *map(str, [*argv, *options])],
-            env={**os.environ, **(env or {})},
-            capture_output=True,
-            text=True,
-        )
-        seconds = time.perf_counter() - started
-        if done.returncode:
-            raise RuntimeError(done.stdout + done.stderr[-2000:])
-        return Ran(seconds, int(done.stdout.split()[-1]) / 1024, load_job(Path(jobs, "job")).trials)
+        ran = run_into(job := Path(jobs, "job"), task, *options, env=env)
+        return replace(ran, trials=load_job(job).trials)

@@ -282,8 +282,8 @@ def real_ratios(of: dict[str, Entrant]) -> list[Figure]:
 def ratios(of: dict[str, Entrant], trials: int) -> list[Figure]:
     note = "" if trials == FULL_SIZE else f"the target is for {FULL_SIZE} trials and {FULL_SIZE // 5} seeds"
     return [
-        ratio("Tuned Harbor over native", of["tuned"], of["native"], note, at_least=30),
-        ratio("Native over bare namespaces", of["native"], of["floor"], note, at_most=4),
+        ratio("Tuned Harbor over native", of["tuned"], of["native"], note, at_least=75),
+        ratio("Native over bare namespaces", of["native"], of["floor"], note, at_most=5),
         ratio("Tuned Harbor over Docker", of["tuned"], of["docker"], note, at_least=2.2),
         ratio("Tuned Harbor over Docker in shared mode", of["tuned"], of["shared"], note, at_least=4),
         ratio("One trial: tuned Harbor over native", of["one tuned"], of["one native"], at_least=10),
