@@ -6,6 +6,7 @@ cannot be divided, as at a login, they go in a scope from systemd, unless that w
 
 import itertools
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -93,6 +94,16 @@ def _claim(tree: Hierarchy, pid: int) -> Claim:
     return claim
 
 
+def _exit_to(tree: Hierarchy) -> list[str]:
+    """The file by which an init that has joined a sandbox's group can come back, if there is one."""
+    # Earlier kernels let no one write to a group that is outside their own cgroup namespace.
+    if tree.version == 2 and [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] < [5, 16]:
+        return []
+    leaf = tree.folder / _OWN_LEAF
+    file = (leaf if leaf.is_dir() else tree.folder) / tree.member_file
+    return [str(file)] if os.access(file, os.W_OK) else []
+
+
 def remove_group(folder: Path) -> None:
     """Remove a group and its children, as far as they are empty."""
     for group, _, _ in os.walk(folder, topdown=False):
@@ -114,12 +125,13 @@ def settings(controller: str, version: int, amount: float) -> dict[str, str]:
 
 
 class Cgroup:
-    """One sandbox's groups. Its commands join them; its init stays out, beyond the reach of the limits."""
+    """One sandbox's groups. Its commands join them; its init is out of them whenever a command runs."""
 
     def __init__(self) -> None:
         self.folders: list[str] = []
-        # For each tree, the file that moves its writer into the group, and then the one that moves it back.
-        self.member_files: list[str] = []
+        # The files that move their writer into the groups, and back to where init belongs.
+        self.entrances: list[str] = []
+        self.exits: list[str] = []
         self.enforced: set[str] = set()
         self.memory_events: str | None = None
 
@@ -136,7 +148,7 @@ class Cgroup:
 class Cgroups:
     def __init__(self) -> None:
         self._claims: dict[Hierarchy, Claim] = {}
-        self._ways_back: dict[Hierarchy, str] = {}
+        self._exits: dict[Hierarchy, list[str]] = {}
         self._numbers = itertools.count()
         trees = hierarchies()
         self._claim_all(trees, os.getpid())
@@ -158,8 +170,7 @@ class Cgroups:
         for tree in trees:
             with suppress(OSError):
                 self._claims[tree] = _claim(tree, pid)
-                leaf = tree.folder / _OWN_LEAF
-                self._ways_back[tree] = str((leaf if leaf.is_dir() else tree.folder) / tree.member_file)
+                self._exits[tree] = _exit_to(tree)
                 for folder in abandoned(tree.folder):
                     remove_group(folder)
         self.versions = {
@@ -179,7 +190,8 @@ class Cgroups:
             folder = f"{claim.folder}/{name}"
             os.mkdir(folder)
             group.folders.append(folder)
-            group.member_files += [f"{folder}/{tree.member_file}", self._ways_back[tree]]
+            group.entrances.append(f"{folder}/{tree.member_file}")
+            group.exits += self._exits[tree]
             for controller in wanted:
                 # Version 1 refuses a CPU quota above the runner's own.
                 with suppress(OSError):

@@ -150,7 +150,7 @@ class Runtime:
                 supervisor, namespace, sockets = spec.beside.share_namespaces()
                 fds.append(afterwards.enter_context(closing(namespace)))
             on_failure.callback(supervisor.close)
-            for file in group.member_files:
+            for file in (*group.entrances, *group.exits):
                 fds.append(afterwards.enter_context(closing(os.open(file, os.O_WRONLY))))
             plan = {
                 "folder": folder,
@@ -159,6 +159,7 @@ class Runtime:
                 "lent": lent,
                 "volumes": [tuple(volume) for volume in attachments.volumes],
                 "hostname": _HOSTNAME,
+                "cgroups": len(group.entrances),
                 "limits": fallbacks,
                 "own_network": own_network,
                 "beside": spec.beside is not None,

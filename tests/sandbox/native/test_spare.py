@@ -36,7 +36,7 @@ def test_a_command_starts_in_the_same_state_as_a_forked_one(sandbox, user):
 
 
 def test_init_is_outside_the_limits_again_once_it_has_spawned_a_command(sandbox):
-    if not (files := sandbox.parts.group.member_files[::2]):
+    if not (files := sandbox.parts.group.entrances):
         pytest.skip("There are no cgroups here.")
     pid = sh(sandbox, "setsid sleep 1003 >/dev/null 2>&1 & echo $!")
     assert [len(Path(file).read_text().split()) for file in files] == [1] * len(files)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from runner.sandbox.native import store
 from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.protocol import SandboxSpec
 from tests.support.processes import descendants
@@ -114,6 +115,24 @@ def test_a_network_that_still_has_a_socket_is_not_used_again(start):
     first.end()
     with listener:
         python(start(), LEAVE_A_CONNECTION)
+
+
+@pytest.mark.parametrize("change", ["chmod 600 /proc/net/tcp", "chmod 700 /proc/net/stat /proc/net/"])
+def test_a_network_whose_files_were_closed_is_not_used_again(start, change):
+    look = "stat -c %a /proc/net/ /proc/net/tcp /proc/net/stat"
+    first = start()
+    usual = sh(first, look)
+    assert sh(first, f"{change}; {look}") != usual
+    first.end()
+    assert sh(start(), look) == usual
+
+
+def test_a_python_that_cannot_spawn_forks(native, image, monkeypatch):
+    as_condas = "import os\ndef refuse(*a, **k): raise NotImplementedError\nos.posix_spawn = refuse\n"
+    monkeypatch.setattr(store, "_BOOT", as_condas + store._BOOT)
+    with closing(Runtime()) as runtime:
+        sandbox = runtime.start(native.store.find(image.id).layers, SandboxSpec(image))
+        assert sh(sandbox, "grep SigIgn /proc/self/status").split() == ["SigIgn:", "0" * 16]
 
 
 @only_as_root

@@ -105,7 +105,9 @@ class Commands:
         with ours, theirs, closing(os.open("/dev/pts/ptmx", os.O_RDWR | os.O_NOCTTY)) as master:
             fcntl.ioctl(master, _UNLOCK_TERMINAL, struct.pack("i", 0))
             _resize(master, rows, columns)
-            with closing(fcntl.ioctl(master, _OPEN_TERMINAL_PEER, os.O_RDWR | os.O_NOCTTY)) as slave:
+            with closing(
+                fcntl.ioctl(master, _OPEN_TERMINAL_PEER, os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC)
+            ) as slave:
                 pid, pidfd, mark = self._start(command, [slave] * 3)
             with closing(pidfd):
                 _thread.start_new_thread(_relay_keys, (ours.dup(), os.dup(master)))

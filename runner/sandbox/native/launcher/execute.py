@@ -58,7 +58,10 @@ def spawn(command: dict[str, Any], limits: dict[str, Any], streams: list[int], s
     """
     if limits["processes"] or limits["cpus"] or os.isatty(streams[0]):  # These are set up in the process.
         return None
-    with suppress(OSError, LookupError, ValueError), ExitStack() as undo:
+    if len(limits["own_cgroups"]) < len(limits["cgroups"]):
+        return None
+    # A Python that was built for an old C library, as conda's is, has no `setsid` here.
+    with suppress(OSError, LookupError, ValueError, NotImplementedError), ExitStack() as undo:
         uid, gid, groups, home = _find_user(command["user"])
         if uid or gid:
             return None

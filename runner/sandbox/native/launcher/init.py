@@ -42,13 +42,13 @@ class Init:
                 return
 
     def _serve(self, channel: Channel, plan: dict[str, Any], *for_runner: int) -> None:
-        """The request brings each cgroup to join, followed by init's own in that tree.
+        """The request brings the cgroups to join, and then those of init's own that it can go back to.
 
         Before those, for a sandbox that is `beside` another, comes that one's mount namespace.
         """
         fds = channel.take_fds()
         self._enter(plan, fds.pop(0) if plan["beside"] else None)
-        limits = {**plan["limits"], "cgroups": fds[::2], "own_cgroups": fds[1::2]}
+        limits = {**plan["limits"], "cgroups": fds[: plan["cgroups"]], "own_cgroups": fds[plan["cgroups"] :]}
 
         def filtered() -> None:
             filter_calls(self._filter)

@@ -9,11 +9,13 @@ import socket
 import time
 from contextlib import suppress
 
+from ...overlay import closing, walk
 from . import linux, wire
 from .wire import Channel
 
 # What a sandbox could leave changed: its network's traffic and devices, and settings that commands inherit.
 _LASTING = ("net/dev", "oom_score_adj", "coredump_filter")
+_NET = "/proc/self/net"
 _THREAD_SECONDS = 0.05
 
 
@@ -21,7 +23,9 @@ class Reuse:
     def __init__(self) -> None:
         """Note the state of a new init, before it has mounted a sandbox."""
         self._hub = os.open("/proc/self/ns/mnt", os.O_RDONLY)
-        self._new = _lasting_state()
+        with closing(os.open(_NET, os.O_PATH)) as net:
+            self._net_files = [path for path, *_ in walk(net, ".")]
+        self._new = self._lasting_state()
 
     def next_request(self, requests: socket.socket) -> Channel | None:
         """Leave a sandbox that has ended, and wait to be asked for another. None if this init must exit."""
@@ -40,11 +44,14 @@ class Reuse:
         requests.send(wire.READY)
         channel = wire.accept(requests)
         # Only now has the runner closed its sockets in this network. The two that remain are `requests`.
-        return channel if _lasting_state() == self._new and _socket_count() == 2 else None
+        return channel if self._lasting_state() == self._new and _socket_count() == 2 else None
 
-
-def _lasting_state() -> list[bytes]:
-    return [linux.read_file(f"/proc/self/{name}") for name in _LASTING]
+    def _lasting_state(self) -> list[object]:
+        # The network's files belong to the sandbox's root, and a careless `chmod -R /` would reach them.
+        with closing(os.open(_NET, os.O_PATH)) as net:
+            files = [os.lstat(name, dir_fd=net) for name in self._net_files]
+        rights = [(file.st_mode, file.st_uid, file.st_gid) for file in files]
+        return [rights, *(linux.read_file(f"/proc/self/{name}") for name in _LASTING)]
 
 
 def _socket_count() -> int:
