@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from runner.agents import compaction
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.text import without_thinking
 from runner.models.downtime import Downtime
-from runner.models.failures import ContentRefused, ContextFull, ProviderDown
+from runner.models.failures import ContentRefused, ContextFull
 from runner.models.messages import UNFINISHED, Message, Reply, ToolCall, ToolResult, UserMessage
 from runner.models.providers.base import Provider, Request, ToolSpec
 from runner.records.trial import Stop
@@ -118,16 +119,15 @@ class Conversation:
         try:
             return self._turn(text, limits)
         except OutOfTime:
-            return TurnEnd("timeout", cause=_outage(limits.downtime))
+            return TurnEnd("timeout", cause=limits.downtime.outage())
         except OverBudget:
             return TurnEnd("budget")
 
     def _turn(self, text: str, limits: _Limits) -> TurnEnd:
         self._add(UserMessage(text))
         asked_to_go_on, said = 0, ""
-        for number in (
-            itertools.count(1) if limits.max_requests is None else range(1, limits.max_requests + 1)
-        ):
+        numbers = itertools.count(1) if limits.max_requests is None else range(1, limits.max_requests + 1)
+        for number in numbers:
             try:
                 reply = self._next_reply(text, limits)
             except (ContextFull, ContentRefused) as error:
@@ -187,10 +187,8 @@ class Conversation:
             closed = [ToolResult(call, error=UNFINISHED) for call in waiting]
             self.messages.extend(closed)
             for result in closed:
-                try:
+                with suppress(OverBudget):  # The turn is already ending.
                     self.observe(Event(result))
-                except OverBudget:
-                    continue  # The turn is already ending.
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
@@ -230,14 +228,6 @@ class Conversation:
             said = outcome.text or outcome.cause or ""
             raise ToolError(f"the subagent stopped early ({outcome.stop}). {said}".strip())
         return outcome.text or ""
-
-
-def _outage(downtime: Downtime) -> str | None:
-    try:
-        downtime.check()
-    except ProviderDown as error:
-        return str(error)
-    return None
 
 
 def reminder_after(reply: Reply) -> str | None:

@@ -23,7 +23,6 @@ from runner.common.deadline import Deadline
 from runner.common.errors import AgentError, InputError
 from runner.common.text import count, without_thinking
 from runner.models import messages, prices, providers
-from runner.models.context_size import context_tokens
 from runner.models.failures import ProviderDown, ProviderError, as_trial_error, no_reply_in_time
 from runner.models.providers.vendors import VENDORS
 from runner.sandbox.protocol import Backend, Image, Progress
@@ -109,13 +108,13 @@ class ModelAgent(Agent):
         """The agent with the task's own tools and skills, and with what a long task needs of the loop."""
 
         def for_long_tasks(agent: loop.LoopAgent) -> loop.LoopAgent:
-            compact = self._spec.compact
+            compact, provider = self._spec.compact, self._connection.provider
             return replace(
                 agent,
                 subagents={name: for_long_tasks(child) for name, child in agent.subagents.items()},
                 go_on_limit=GO_ON_LIMIT,
                 compact=compact,
-                context_tokens=context_tokens(self._full_name(agent)) if compact else None,
+                context_tokens=prices.context_tokens(provider, agent.model) if compact else None,
             )
 
         tools = [*self._sandbox_tools, *more_tools]

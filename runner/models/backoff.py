@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
-from runner.models.failures import ProviderDown, ProviderError, Unreachable
+from runner.models.failures import ProviderDown, ProviderError, Unreachable, classify_failure
 
 # A server that asks for a longer pause is down.
 LONGEST_PAUSE = 600.0
@@ -20,13 +20,21 @@ class Backoff:
     def __init__(self, pauses: Sequence[float], reconnects: int) -> None:
         self._pauses, self._reconnects, self._retries = pauses, reconnects, 0
 
-    def pause_after(self, failure: ProviderError, asked: float) -> float | None:
-        """The seconds to wait, which are at least those that the server `asked` for. None means give up."""
+    def pause_after(self, failure: ProviderError) -> float | None:
+        """The seconds to wait, which are at least those that the server asked for. None means give up."""
+        asked = failure.retry_after
         allowed = self._pauses[: self._reconnects] if isinstance(failure, Unreachable) else self._pauses
         if not isinstance(failure, ProviderDown) or self._retries >= len(allowed) or asked > LONGEST_PAUSE:
             return None
         self._retries += 1
         return max(asked, allowed[self._retries - 1] * random.uniform(0.75, 1.25))
+
+
+def read_failure(status: int, headers: Mapping[str, str], body: str, host: str) -> ProviderError:
+    """The failure that an HTTP answer stands for, with the pause that it asks for. Mask `body` first."""
+    failure = classify_failure(status, body, host)
+    failure.retry_after = retry_after(headers, body)
+    return failure
 
 
 def retry_after(headers: Mapping[str, str], body: str) -> float:

@@ -3,8 +3,6 @@
 import math
 import threading
 
-from runner.models.failures import ProviderDown
-
 LONGEST_SILENCE = 600.0
 
 
@@ -34,10 +32,11 @@ class Downtime:
             self._spans = [*apart, (min(span[0] for span in joined), max(span[1] for span in joined))]
             self._cause = cause
 
-    def check(self) -> None:
-        """For a step that ran out of time: raise ProviderDown if the provider took over half of it."""
-        if self._step_seconds and self.seconds > self._step_seconds / 2:
-            raise ProviderDown(
-                f"The provider was silent or failing for {self.seconds:.0f} of the "
-                f"{self._step_seconds:.0f} seconds allowed: {self._cause}"
-            )
+    def outage(self) -> str | None:
+        """For a step that ran out of time: what the provider did, if it took over half of it."""
+        if not self._step_seconds or self.seconds <= self._step_seconds / 2:
+            return None
+        return (
+            f"The provider was silent or failing for {self.seconds:.0f} of the "
+            f"{self._step_seconds:.0f} seconds allowed: {self._cause}"
+        )

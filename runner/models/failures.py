@@ -12,6 +12,9 @@ LONGEST_MESSAGE = 1000
 class ProviderError(AgentError):
     """The provider gave no reply. The message quotes the server, and never holds the key."""
 
+    # The pause that the server asked for, in seconds.
+    retry_after = 0.0
+
 
 class ProviderDown(ProviderError):
     """Rate limits, server errors or silence outlasted the backoff. The trial may be tried again."""

@@ -1,11 +1,18 @@
-"""What replies cost: at the user's price, or else at the one in genai-prices' list. Nothing is fetched."""
+"""What replies cost, at the user's price or else genai-prices', and how much a model can be sent.
+
+That library's list is used as it was installed. Nothing is fetched.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from runner.common.errors import AgentError
-from runner.models.providers.vendors import price_list_name
+from runner.models.providers.vendors import VENDORS
 from runner.records.trial import Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 # Dollars for a million tokens: input, output, and optionally cached input.
 Price = Sequence[float]
@@ -13,8 +20,7 @@ Price = Sequence[float]
 CACHE_WRITE_FACTOR = 1.25
 
 
-def listed_cost(provider: str, model: str, usage: Usage) -> float | None:
-    """In dollars. None for a model that is not listed."""
+def _look_up(provider: str, model: str, usage: Usage) -> "PriceCalculation | None":
     import genai_prices
 
     counted = genai_prices.Usage(
@@ -23,12 +29,24 @@ def listed_cost(provider: str, model: str, usage: Usage) -> float | None:
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
     )
+    # A user's class may name a provider that is not in the table.
+    listed_as = (provider in VENDORS and VENDORS[provider].priced_as) or provider
     try:
-        return float(
-            genai_prices.calc_price(counted, model, provider_id=price_list_name(provider)).total_price
-        )
+        return genai_prices.calc_price(counted, model, provider_id=listed_as)
     except (LookupError, ValueError):
         return None
+
+
+def listed_cost(provider: str, model: str, usage: Usage) -> float | None:
+    """In dollars. None for a model that is not listed."""
+    found = _look_up(provider, model, usage)
+    return float(found.total_price) if found else None
+
+
+def context_tokens(provider: str, model: str) -> int | None:
+    """The size of a model's context, if it is listed."""
+    found = _look_up(provider, model, Usage())
+    return found.model.context_window if found else None
 
 
 def has_price(model: str | None, price: Price | None) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 from runner.agents import compaction
 from runner.agents.loop import AFTER_CUT, AFTER_CUT_CALL, AFTER_EMPTY
-from runner.models.context_size import context_tokens
+from runner.models.prices import context_tokens
 from tests.support.bundles import DOCKERFILE, OFFLINE, write_task
 from tests.support.model_server import Fail, Hang, Say, in_order
 from tests.support.model_trials import bash, run_model, trajectory_of
@@ -89,7 +89,7 @@ def test_compacting_lets_a_conversation_outlive_the_context(attempt):
 
 
 def test_a_listed_context_is_compacted_before_it_is_full(attempt):
-    nearly = Say(calls=SOLVE.calls, input_tokens=int(0.81 * context_tokens("openai/gpt-4o")))
+    nearly = Say(calls=SOLVE.calls, input_tokens=int(0.81 * context_tokens("openai", "gpt-4o")))
     trial, requests = attempt(in_order(bash("true"), nearly, "Summary.", "Done."), compact=True)
     assert [asked.system == compaction.INSTRUCTIONS for asked in requests] == [False, False, True, False]
     assert (trial.dir / "agent/reply.txt").read_text() == "Done."

@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from runner.models.backoff import Backoff, retry_after
+from runner.models.backoff import Backoff, read_failure, retry_after
 from runner.models.downtime import Downtime
 from runner.models.failures import (
     BadRequest,
@@ -126,12 +126,15 @@ def test_retry_after_in_each_form():
 
 
 def test_the_pause_is_the_longer_of_ours_and_the_servers():
-    backoff, down = Backoff((4, 4), reconnects=0), ProviderDown()
-    assert backoff.pause_after(Unreachable(), 0) is None
-    assert backoff.pause_after(down, 3600) is None
-    assert 3 <= backoff.pause_after(down, 0) <= 5
-    assert backoff.pause_after(down, 200) == 200
-    assert backoff.pause_after(down, 0) is None
+    def down(pause):
+        return read_failure(503, {"retry-after": str(pause)}, "", "host")
+
+    backoff = Backoff((4, 4), reconnects=0)
+    assert backoff.pause_after(Unreachable()) is None
+    assert backoff.pause_after(down(3600)) is None
+    assert 3 <= backoff.pause_after(down(0)) <= 5
+    assert backoff.pause_after(down(200)) == 200
+    assert backoff.pause_after(down(0)) is None
 
 
 def test_downtime_counts_overlaps_once_and_blames_above_half():
@@ -139,7 +142,6 @@ def test_downtime_counts_overlaps_once_and_blames_above_half():
     for span in [(20, 30), (0, 10), (5, 50)]:
         downtime.add(*span, "overloaded")
     assert downtime.seconds == 50
-    downtime.check()
+    assert downtime.outage() is None
     downtime.add(70, 71, "silent")
-    with pytest.raises(ProviderDown, match=r"51 of the 100 seconds.*silent"):
-        downtime.check()
+    assert downtime.outage().endswith("51 of the 100 seconds allowed: silent")

@@ -4,7 +4,15 @@ import itertools
 from collections.abc import Sequence
 
 from runner.models.gateway.replies import openai_usage
-from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
+from runner.models.gateway.wire_format import (
+    Json,
+    ModelInput,
+    WireFormat,
+    objects_in,
+    since_last_reply,
+    text_of,
+    web_refusal,
+)
 from runner.models.messages import Reply, read_call
 from runner.records.trial import Stop
 
@@ -38,13 +46,13 @@ def _instructions(body: Json) -> str:
 def _new_inputs(body: Json) -> Sequence[ModelInput]:
     said = list(itertools.dropwhile(lambda message: message["role"] in _INSTRUCTING, body["messages"]))
     found = []
-    for message in itertools.takewhile(lambda message: message["role"] != "assistant", reversed(said)):
+    for message in since_last_reply(said, lambda message: message["role"] == "assistant"):
         text = text_of(message.get("content"))
         if message["role"] == "tool":
             found.append(ModelInput("result", text, str(message["tool_call_id"])))
         else:
             found.append(ModelInput("system" if message["role"] in _INSTRUCTING else "user", text))
-    return found[::-1]
+    return found
 
 
 def _with_usage(body: Json) -> Json:
@@ -103,9 +111,6 @@ class _ChatReader:
 
 CHAT = WireFormat(
     path="/v1/chat/completions",
-    free_paths=(),
-    upstream_path=lambda base, path: base + path.removeprefix("/v1"),
-    key_header="authorization",
     why_refused=_why_refused,
     instructions=_instructions,
     new_inputs=_new_inputs,

@@ -1,12 +1,19 @@
 """Anthropic's Messages API, as the gateway sees it."""
 
-import itertools
 import re
 from collections.abc import Sequence
 
-from runner.models.gateway.replies import anthropic_reply
-from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
-from runner.models.messages import Reply
+from runner.models.gateway.replies import ANTHROPIC_STOPS, anthropic_usage
+from runner.models.gateway.wire_format import (
+    Json,
+    ModelInput,
+    WireFormat,
+    objects_in,
+    since_last_reply,
+    text_of,
+    web_refusal,
+)
+from runner.models.messages import Reply, read_call
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.
 _LOCAL_TOOL = re.compile(r"custom$|(bash|text_editor|computer|memory)_\d|tool_search_tool_")
@@ -30,17 +37,14 @@ def _why_refused(body: Json, web: bool) -> str | None:
 
 
 def _new_inputs(body: Json) -> Sequence[ModelInput]:
-    latest = itertools.takewhile(lambda message: message["role"] != "assistant", reversed(body["messages"]))
     found = []
-    for message in reversed(list(latest)):
+    for message in since_last_reply(body["messages"], lambda message: message["role"] == "assistant"):
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         for block in blocks:
             if block["type"] == "tool_result":
-                text = text_of(block.get("content"))
-                found.append(
-                    ModelInput("result", text, str(block["tool_use_id"]), bool(block.get("is_error")))
-                )
+                text, failed = text_of(block.get("content")), bool(block.get("is_error"))
+                found.append(ModelInput("result", text, str(block["tool_use_id"]), failed))
         if said := text_of([block for block in blocks if block["type"] != "tool_result"]):
             found.append(ModelInput("system" if message["role"] == "system" else "user", said))
     return found
@@ -76,12 +80,18 @@ class _MessagesReader:
                 self.error = dict(event["error"]) or event
 
     def reply(self) -> Reply:
-        blocks = [
-            {**block, "input": block.get("partial_json") or block.get("input")}
-            for block in self._blocks.values()
-        ]
-        message = {**self._message, "content": blocks, "usage": self._usage}
-        return anthropic_reply(message, call_kinds=("tool_use", "server_tool_use"))
+        blocks = self._blocks.values()
+        return Reply(
+            text="".join(block["text"] for block in blocks if block["type"] == "text"),
+            calls=tuple(
+                read_call(block["id"], block["name"], block.get("partial_json") or block.get("input"))
+                for block in blocks
+                if block["type"] in ("tool_use", "server_tool_use")
+            ),
+            stop=ANTHROPIC_STOPS.get(self._message.get("stop_reason", ""), "finished"),
+            usage=anthropic_usage(self._usage),
+            reasoning="\n".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
+        )
 
 
 MESSAGES = WireFormat(

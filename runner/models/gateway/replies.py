@@ -1,9 +1,8 @@
-"""Reading the vendors' replies as they pass through the gateway, which must not load their SDKs."""
+"""The vendors' token counts and stop reasons, for the gateway, which must not load their SDKs."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from runner.models.messages import Reply, read_call
 from runner.records.trial import Stop, Usage
 
 ANTHROPIC_STOPS: dict[str, Stop] = {
@@ -13,25 +12,7 @@ ANTHROPIC_STOPS: dict[str, Stop] = {
 }
 
 
-def anthropic_reply(message: Mapping[str, Any], call_kinds: tuple[str, ...] = ("tool_use",)) -> Reply:
-    """From a whole message of the Messages API. `call_kinds` are the blocks that count as calls."""
-    blocks = message["content"]
-    return Reply(
-        text="".join(block["text"] for block in blocks if block["type"] == "text"),
-        calls=tuple(
-            read_call(block["id"], block["name"], block.get("input"))
-            for block in blocks
-            if block["type"] in call_kinds
-        ),
-        stop=ANTHROPIC_STOPS.get(message.get("stop_reason", ""), "finished"),
-        usage=_anthropic_usage(message.get("usage")),
-        model=message.get("model") or "",
-        reasoning="\n".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
-        original=blocks,
-    )
-
-
-def _anthropic_usage(usage: Mapping[str, Any] | None) -> Usage | None:
+def anthropic_usage(usage: Mapping[str, Any] | None) -> Usage | None:
     if not usage:
         return None
     fresh, output, read, written = (

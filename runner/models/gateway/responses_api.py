@@ -1,11 +1,18 @@
 """OpenAI's Responses API, as the gateway sees it."""
 
-import itertools
 import json
 from collections.abc import Sequence
 
 from runner.models.gateway.replies import openai_usage
-from runner.models.gateway.wire_format import Json, ModelInput, WireFormat, objects_in, text_of, web_refusal
+from runner.models.gateway.wire_format import (
+    Json,
+    ModelInput,
+    WireFormat,
+    objects_in,
+    since_last_reply,
+    text_of,
+    web_refusal,
+)
 from runner.models.messages import Reply, ToolCall, read_call
 from runner.records.trial import Stop
 
@@ -43,9 +50,7 @@ def _new_inputs(body: Json) -> Sequence[ModelInput]:
     if isinstance(body["input"], str):
         return [ModelInput("user", body["input"])]
     found = []
-    for item in reversed(
-        list(itertools.takewhile(lambda item: not _by_model(item), reversed(body["input"])))
-    ):
+    for item in since_last_reply(body["input"], _by_model):
         if item.get("type", "").endswith("_output"):
             output = item["output"] if "output" in item else json.dumps(item.get("tools"))
             found.append(ModelInput("result", text_of(output), str(item.get("call_id"))))
@@ -100,9 +105,6 @@ class _ResponsesReader:
 
 RESPONSES = WireFormat(
     path="/v1/responses",
-    free_paths=(),
-    upstream_path=lambda base, path: base + path.removeprefix("/v1"),
-    key_header="authorization",
     why_refused=_why_refused,
     instructions=lambda body: text_of(body.get("instructions")),
     new_inputs=_new_inputs,

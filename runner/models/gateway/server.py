@@ -20,7 +20,7 @@ from runner.models.failures import KeyRefused, ProviderDown, as_trial_error
 from runner.models.gateway.ledger import CallTimer, Ledger
 from runner.models.gateway.upstream import Upstream, UpstreamFailure, UpstreamRequest, is_keep_alive
 from runner.models.gateway.wire_format import MALFORMED, WireFormat
-from runner.models.providers import base
+from runner.models.providers.base import Connection
 from runner.sandbox.network.http import Peer, hang_up
 
 LARGEST_REQUEST = 64 << 20
@@ -71,7 +71,7 @@ class Gateway:
     def __init__(
         self,
         api: WireFormat,
-        connection: base.Connection,
+        connection: Connection,
         model: str,
         subagent_names: Callable[[Mapping[str, str]], Sequence[str]],
         *other_apis: WireFormat,
@@ -183,7 +183,7 @@ class Gateway:
         except UpstreamFailure as failure:
             if not counted:
                 ledger.return_turn()
-                self._judge(step, failure)
+                self._record_failure(step, failure)
                 timer.ended_in(failure)
             _report(client, failure, streamed_error=bool(reader.error))
         except Cancelled:
@@ -193,12 +193,12 @@ class Gateway:
             if not counted:
                 ledger.cut_short(names, reader.reply())
 
-    def _judge(self, step: _OpenStep, failure: UpstreamFailure) -> None:
+    def _record_failure(self, step: _OpenStep, failure: UpstreamFailure) -> None:
         """End the trial with an error if the provider is at fault. Otherwise the program may go on."""
         ledger = step.ledger
         ledger.failed(failure)
         refused = isinstance(failure.error, KeyRefused)
-        lasting = ledger.failures > len(self._connection.backoff) or failure.retry_after > LONGEST_PAUSE
+        lasting = ledger.failures > len(self._connection.backoff) or failure.error.retry_after > LONGEST_PAUSE
         down = isinstance(failure.error, ProviderDown) and lasting
         if (refused or down) and self._confirmed(ledger, step.upstream, failure):
             ledger.abort(as_trial_error(failure.error))
@@ -215,8 +215,8 @@ class Gateway:
                 raise as_trial_error(failure.error)
             # The program was pausing before its own next try.
             ledger.lost_time(ledger.failed_at, stopped, str(failure))
-        if timed_out:
-            ledger.downtime.check()
+        if timed_out and (outage := ledger.downtime.outage()):
+            raise ProviderDown(outage)
 
     def _confirmed(self, ledger: Ledger, upstream: Upstream, failure: UpstreamFailure) -> bool:
         """Whether a failure is the provider's fault.
@@ -241,10 +241,11 @@ class Gateway:
 
 
 def _for_provider(headers: Mapping[str, str]) -> dict[str, str]:
-    wanted = [
-        name for name in headers if name.startswith(_TO_PROVIDER) and not name.startswith(_NOT_TO_PROVIDER)
-    ]
-    return {name: headers[name] for name in wanted}
+    return {
+        name: value
+        for name, value in headers.items()
+        if name.startswith(_TO_PROVIDER) and not name.startswith(_NOT_TO_PROVIDER)
+    }
 
 
 def _read(client: Peer) -> bytearray:

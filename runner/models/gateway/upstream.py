@@ -16,9 +16,9 @@ import httpx2
 
 from runner.common.cancel import Cancel
 from runner.common.masking import Masker
-from runner.models.backoff import Backoff, retry_after
-from runner.models.failures import ProviderDown, ProviderError, classify_failure, error_in, status_of
-from runner.models.gateway.wire_format import MALFORMED, ReplyReader, WireFormat
+from runner.models.backoff import Backoff, read_failure
+from runner.models.failures import ProviderDown, ProviderError, error_in, status_of
+from runner.models.gateway.wire_format import MALFORMED, Json, ReplyReader, WireFormat
 from runner.models.providers.base import Connection
 from runner.sandbox.network.http import hang_up
 
@@ -36,9 +36,9 @@ class UpstreamRequest:
 class UpstreamFailure(Exception):
     """No reply came. `error` says what kind of failure it is; `status` and `body` are for the program."""
 
-    def __init__(self, error: ProviderError, status: int, body: str, retry_after: float = 0.0) -> None:
+    def __init__(self, error: ProviderError, status: int, body: str) -> None:
         super().__init__(str(error))
-        self.error, self.status, self.body, self.retry_after = error, status, body, retry_after
+        self.error, self.status, self.body = error, status, body
 
 
 @functools.cache
@@ -71,7 +71,7 @@ class Upstream:
             try:
                 return self.send_once(call)
             except UpstreamFailure as failure:
-                if (pause := backoff.pause_after(failure.error, failure.retry_after)) is None:
+                if (pause := backoff.pause_after(failure.error)) is None:
                     raise
                 failed(failure)
                 self._closed.sleep(pause)
@@ -95,7 +95,7 @@ class Upstream:
             raise self._silent() from None
         except (httpx2.HTTPError, RuntimeError) as error:  # The second is a closed client's.
             raise self._lost(f"cannot reach the model at {self._host}: {error}") from None
-        raise self._named(response.status_code, response.text, response.headers)
+        raise self._rejected(response.status_code, response.text, response.headers)
 
     def pieces(self, response: httpx2.Response, reader: ReplyReader | None) -> Iterator[bytes]:
         """The answer as it arrives, with no key in it. `reader` sees each piece first."""
@@ -103,9 +103,7 @@ class Upstream:
         try:
             for piece in _whole_lines(response) if streamed else [response.read()]:
                 if not streamed and (reported := error_in(response.text)):
-                    raise self._named(
-                        status_of(reported), json.dumps({"type": "error", "error": reported}), {}
-                    )
+                    raise self._reported(reported)
                 if reader:
                     for document in _event_data(piece) if streamed else [piece]:
                         reader.feed(json.loads(document))
@@ -118,9 +116,7 @@ class Upstream:
         except MALFORMED:
             raise self._lost(f"{self._host} did not send a model's reply. Check the URL.") from None
         if reader and reader.error:
-            raise self._named(
-                status_of(reader.error), json.dumps({"type": "error", "error": reader.error}), {}
-            )
+            raise self._reported(reader.error)
         if reader and not reader.complete:
             raise self._lost(f"{self._host} did not send a whole reply.")
 
@@ -153,11 +149,13 @@ class Upstream:
     def _silent(self) -> UpstreamFailure:
         return self._lost(f"{self._host} was silent for {self._timeout:.0f} seconds.")
 
-    def _named(self, status: int, body: str, headers: Mapping[str, str]) -> UpstreamFailure:
+    def _rejected(self, status: int, body: str, headers: Mapping[str, str]) -> UpstreamFailure:
         body = self._masker.text(body)
-        return UpstreamFailure(
-            classify_failure(status, body, self._host), status, body, retry_after(headers, body)
-        )
+        return UpstreamFailure(read_failure(status, headers, body, self._host), status, body)
+
+    def _reported(self, error: Json) -> UpstreamFailure:
+        """For an error inside a 200 or a stream."""
+        return self._rejected(status_of(error), json.dumps({"type": "error", "error": error}), {})
 
 
 def _whole_lines(response: httpx2.Response) -> Iterator[bytes]:

@@ -4,6 +4,7 @@ Requests come from inside the sandbox, so their shape is never trusted: a functi
 MALFORMED, and the request is then refused.
 """
 
+import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,12 +41,10 @@ class ReplyReader(Protocol):
 
 @dataclass(frozen=True)
 class WireFormat:
-    # Where the program asks for a reply, and the other paths that are forwarded, which cost nothing.
+    """One API. The defaults are OpenAI's."""
+
+    # Where the program asks for a reply.
     path: str
-    free_paths: Sequence[str]
-    # The provider's own path for one of those, after that of its base URL.
-    upstream_path: Callable[[str, str], str]
-    key_header: str
     # Why a request may not be sent, given whether the task lets the provider use the web.
     why_refused: Callable[[Json, bool], str | None]
     instructions: Callable[[Json], str]
@@ -54,6 +53,16 @@ class WireFormat:
     reader: Callable[[], ReplyReader]
     # The request with whatever the gateway needs in order to count the reply.
     for_provider: Callable[[Json], Json] = lambda body: body
+    # The other paths that are forwarded, which cost nothing.
+    free_paths: Sequence[str] = ()
+    # The provider's own path for one of ours, after that of its base URL.
+    upstream_path: Callable[[str, str], str] = lambda base, path: base + path.removeprefix("/v1")
+    key_header: str = "authorization"
+
+
+def since_last_reply(history: Sequence[Json], by_model: Callable[[Json], bool]) -> list[Json]:
+    """The items of a request's history that come after the model's last."""
+    return list(itertools.takewhile(lambda item: not by_model(item), reversed(history)))[::-1]
 
 
 def text_of(content: Any) -> str:

@@ -5,8 +5,7 @@ from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from runner.models.providers.base import Connection
-from runner.models.providers.claude import fit_to_claude
-from runner.models.providers.client import ModelClient, settings_from
+from runner.models.providers.client import ModelClient, fit_to_claude, settings_from
 from runner.models.providers.transport import NO_KEY, http_client
 
 _SAMPLING = ("temperature", "top_p", "top_k")

@@ -9,8 +9,7 @@ from pydantic_ai.providers.bedrock import BedrockProvider
 
 from runner.models.failures import KeyRefused
 from runner.models.providers.base import LONGEST_REQUEST, Connection
-from runner.models.providers.claude import fit_to_claude
-from runner.models.providers.client import COMMON_SETTINGS, ModelClient, settings_from
+from runner.models.providers.client import COMMON_SETTINGS, ModelClient, fit_to_claude, settings_from
 
 _SETTINGS = {name: COMMON_SETTINGS[name] for name in ("max_tokens", "temperature", "top_p", "stop")}
 

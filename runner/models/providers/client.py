@@ -1,5 +1,6 @@
 """A model of pydantic-ai's, with the settings that a connection's options come to."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ COMMON_SETTINGS = {
     "presence_penalty": "presence_penalty",
     "frequency_penalty": "frequency_penalty",
 }
+# For a Claude whose own limit is unknown, or that refuses a limit which its context has no room for.
+REPLY_TOKENS = 16_384
 
 
 @dataclass(frozen=True)
@@ -32,3 +35,19 @@ def settings_from(options: Mapping[str, Any], names: Mapping[str, str], rest: st
         named["stop_sequences"] = [named["stop_sequences"]]
     others = {name: value for name, value in options.items() if name not in names}
     return named | ({rest: others} if others else {})
+
+
+def fit_to_claude(options: Mapping[str, Any], profile: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with a `max_tokens`, which Claude requires, and thinking as the model takes it."""
+    fitted, thinking = dict(options), options.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, Mapping) else None
+    if budget and profile.get("anthropic_disallows_budget_thinking"):
+        warnings.warn(
+            "This model takes no thinking budget, so it decides itself how long to think.", stacklevel=1
+        )
+        fitted["thinking"] = {"type": "adaptive"}
+    most = profile.get("anthropic_max_output_tokens")
+    if not most or profile.get("anthropic_rejects_max_tokens_beyond_context_window"):
+        # Thinking is paid for out of max_tokens, which must be the larger of the two.
+        most = REPLY_TOKENS + (budget if isinstance(budget, int) else 0)
+    return {"max_tokens": most, **fitted}

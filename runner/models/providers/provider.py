@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import cast
 
 import httpx2
 from pydantic_ai import exceptions
@@ -18,7 +18,7 @@ from runner.common.cancel import Cancel
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import Cancelled
 from runner.common.masking import Masker
-from runner.models.backoff import Backoff, retry_after
+from runner.models.backoff import Backoff, read_failure
 from runner.models.failures import (
     BadRequest,
     ContentRefused,
@@ -33,16 +33,11 @@ from runner.models.messages import Reply
 from runner.models.providers.base import Connection, Request
 from runner.models.providers.client import ModelClient
 from runner.models.providers.history import read_reply, write_history, write_tools
-from runner.models.providers.transport import recording_answers, submit
+from runner.models.providers.transport import record_answers, submit
 from runner.models.providers.vendors import VENDORS
 
 # The share of a step after which a request with no answer is sent a second time.
 RESEND_AFTER = 1 / 3
-
-
-class _Failure(NamedTuple):
-    error: ProviderError
-    retry_after: float = 0.0
 
 
 @dataclass
@@ -91,15 +86,15 @@ class ModelProvider:
 
     async def _with_retries(self, call: _Call) -> Reply:
         backoff = Backoff(self._connection.backoff, self._connection.reconnects)
-        while isinstance(result := await self._with_resend(call), _Failure):
-            call.trouble = str(result.error)
-            if (pause := backoff.pause_after(*result)) is None:
-                raise result.error
+        while isinstance(result := await self._with_resend(call), ProviderError):
+            call.trouble = str(result)
+            if (pause := backoff.pause_after(result)) is None:
+                raise result
             await asyncio.sleep(pause)
             call.lost_time_until(time.monotonic())
         return result
 
-    async def _with_resend(self, call: _Call) -> Reply | _Failure:
+    async def _with_resend(self, call: _Call) -> Reply | ProviderError:
         """Send again after a long silence. The first request stays open, since the model may only be slow."""
         first = asyncio.create_task(self._send(call))
         tries = [first]
@@ -119,55 +114,51 @@ class ModelProvider:
             for one in tries:
                 one.cancel()
 
-    async def _send(self, call: _Call) -> Reply | _Failure:
-        client, request = call.client, call.request
-        with recording_answers() as answers:
-            try:
-                response = await model_request(
-                    client.model,
-                    write_history(request),
-                    model_settings=cast(ModelSettings, client.settings),
-                    model_request_parameters=write_tools(request),
-                    instrument=False,
-                )
-                return self._reported(answers) or read_reply(response, request.model)
-            # An SDK that is given a body of the wrong shape may raise anything.
-            except Exception as error:
-                return self._reported(answers) or self._raised(error, answers)
+    async def _send(self, call: _Call) -> Reply | ProviderError:
+        """One try, which must be a task of its own."""
+        answers = record_answers()
+        try:
+            response = await model_request(
+                call.client.model,
+                write_history(call.request),
+                model_settings=cast(ModelSettings, call.client.settings),
+                model_request_parameters=write_tools(call.request),
+                instrument=False,
+            )
+            return self._reported(answers) or read_reply(response, call.request.model)
+        # An SDK that is given a body of the wrong shape may raise anything.
+        except Exception as error:
+            return self._reported(answers) or self._raised(error, answers)
 
-    def _reported(self, answers: list[httpx2.Response]) -> _Failure | None:
+    def _reported(self, answers: list[httpx2.Response]) -> ProviderError | None:
         """The failure that the server's last answer reports, by its status or inside a 200."""
         if not answers or (answers[-1].is_success and error_in(answers[-1].text) is None):
             return None
-        status, body = answers[-1].status_code, self._masked(answers[-1].text)
-        return _Failure(classify_failure(status, body, self._host), retry_after(answers[-1].headers, body))
+        last = answers[-1]
+        return read_failure(last.status_code, last.headers, self._masked(last.text), self._host)
 
-    def _raised(self, error: Exception, answers: list[httpx2.Response]) -> _Failure:
+    def _raised(self, error: Exception, answers: list[httpx2.Response]) -> ProviderError:
         """The failure that an exception stands for, when no HTTP answer reports one."""
         said = self._masked(str(error))
         if isinstance(error, exceptions.ContentFilterError):
-            return _Failure(ContentRefused(f"{self._host}: {said}"))
+            return ContentRefused(f"{self._host}: {said}")
         if answers:
             start = " ".join(self._masked(answers[-1].text)[:300].split()) or "nothing"
-            cause = (
+            return ProviderDown(
                 f"{self._host} did not send a model's reply ({said[:200]}). Check the URL. It sent: {start}"
             )
-            return _Failure(ProviderDown(cause))
         # Bedrock's SDK has an HTTP client of its own, whose answers are not recorded.
         if isinstance(error, exceptions.ModelHTTPError):
             fields = error.body.get("Error", {}) if isinstance(error.body, dict) else {}
-            body = json.dumps(
-                {"error": {"code": fields.get("Code"), "message": fields.get("Message") or said}}
-            )
-            failure = classify_failure(error.status_code, self._masked(body), self._host)
-            return _Failure(failure, error.retry_after or 0.0)
+            body = {"error": {"code": fields.get("Code"), "message": fields.get("Message") or said}}
+            failure = classify_failure(error.status_code, self._masked(json.dumps(body)), self._host)
+            failure.retry_after = error.retry_after or 0.0
+            return failure
         if isinstance(error, exceptions.ModelAuthenticationError):
-            return _Failure(KeyRefused(f"there is no usable key for {self._host}: {said}"))
+            return KeyRefused(f"there is no usable key for {self._host}: {said}")
         if isinstance(error, exceptions.ModelConnectionError | httpx2.TransportError | OSError):
-            return _Failure(
-                Unreachable(f"cannot reach the model at {self._host}: {self._masked(_root(error))}")
-            )
-        return _Failure(BadRequest(f"The request to {self._host} could not be made: {said}"))
+            return Unreachable(f"cannot reach the model at {self._host}: {self._masked(_root(error))}")
+        return BadRequest(f"The request to {self._host} could not be made: {said}")
 
 
 def _root(error: BaseException) -> str:

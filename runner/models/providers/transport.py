@@ -8,9 +8,8 @@ import asyncio
 import functools
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -39,15 +38,10 @@ def http_client(kind: Callable[..., httpx2.AsyncClient]) -> httpx2.AsyncClient:
         return _http_client(kind, os.getpid())
 
 
-@contextmanager
-def recording_answers() -> Iterator[list[httpx2.Response]]:
-    """Collect the HTTP answers that the current task gets, whole, since an SDK drops what it cannot parse."""
-    answers: list[httpx2.Response] = []
-    token = _answers.set(answers)
-    try:
-        yield answers
-    finally:
-        _answers.reset(token)
+def record_answers() -> list[httpx2.Response]:
+    """A list that collects the current task's HTTP answers, since an SDK drops what it cannot parse."""
+    _answers.set([])
+    return _answers.get()
 
 
 # Both are kept by process id, since a forked child has no use of its parent's.

@@ -88,8 +88,3 @@ VENDORS = {
         ),
     ),
 }
-
-
-def price_list_name(provider: str) -> str:
-    """What genai-prices calls a provider. A user's class may name one that is not in the table."""
-    return (provider in VENDORS and VENDORS[provider].priced_as) or provider

@@ -228,8 +228,7 @@ def test_an_outage_up_to_the_deadline_is_the_providers():
     with ModelServer(in_order(Fail(429, retry_after="100"))) as server, pytest.raises(OutOfTime):
         provider = opened("openai", f"{server.url}/v1")
         provider.complete(Request("m", "", [GO], downtime=downtime), Deadline(time.monotonic() + 0.5))
-    with pytest.raises(ProviderDown):
-        downtime.check()
+    assert downtime.outage()
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
