@@ -13,7 +13,7 @@ FACTORIES: dict[AgentKind, str] = {
     "script": "runner.agents.scripts:script_agent",
     "model": "runner.agents.model:ModelAgent",
     "file": "runner.agents.model:ModelAgent",
-    "installed": "runner.agents.installed:installed_agent",
+    "installed": "runner.agents.installed.agent:InstalledAgent",
     "class": "runner.agents.custom:CustomAgent",
     "harbor": "runner.integrations.harbor.agent:HarborAgent",
 }

@@ -16,8 +16,7 @@ from runner.agents.mcp.servers import McpServers
 from runner.agents.protocol import Agent, Assignment, Outcome
 from runner.agents.shell import Shell
 from runner.agents.spec import AgentSpec
-from runner.agents.tools.mcp import mcp_tools
-from runner.agents.tools.sandbox import MOST_OUTPUT, sandbox_tools
+from runner.agents.tools.sandbox import MOST_OUTPUT, mcp_tools, sandbox_tools
 from runner.agents.trajectory import TrajectoryWriter
 from runner.common.deadline import Deadline
 from runner.common.errors import AgentError, InputError
@@ -56,8 +55,7 @@ class ModelAgent(Agent):
         options = {**connection.options, **spec.options}
         self._connection = replace(connection, options=options, prompt_caching=True)
         self._earlier: tuple[loop.Conversation, TrajectoryWriter] | None = None
-        # Whether the model has replied in this trial, and in this conversation.
-        self._heard = self._answered = False
+        self._replied_in_trial = self._replied_in_conversation = False
 
     def notices(self) -> Sequence[str]:
         notices = list(VENDORS[self._connection.provider].notices)
@@ -96,7 +94,8 @@ class ModelAgent(Agent):
     def run(self, assignment: Assignment) -> Outcome:
         self._assignment, self._shell = assignment, Shell(assignment, MOST_OUTPUT)
         self._crashes: dict[str, str] = {}
-        self._told: Counter[str] = Counter()
+        # How often the loop has sent each text in this step.
+        self._sent: Counter[str] = Counter()
         self._subagents: dict[str, TrajectoryWriter] = {}
         with McpServers(assignment, self._shell) as servers:
             agent = self._for_step(assignment, mcp_tools(servers))
@@ -132,7 +131,7 @@ class ModelAgent(Agent):
             conversation, trajectory = self._earlier
             conversation.agent = agent
             return conversation, trajectory.continued(assignment.logs)
-        self._answered = False
+        self._replied_in_conversation = False
         trajectory = TrajectoryWriter(
             assignment.logs,
             name=self._file.name if self._file else "runner",
@@ -159,9 +158,9 @@ class ModelAgent(Agent):
             self._trajectory.final_reply = ""
         if ended.stop == "timeout" and ended.cause:
             raise ProviderDown(ended.cause)
-        if ended.stop == "timeout" and not self._heard:
+        if ended.stop == "timeout" and not self._replied_in_trial:
             raise no_reply_in_time("the agent")
-        if ended.stop == "context" and not self._answered:
+        if ended.stop == "context" and not self._replied_in_conversation:
             raise AgentError(
                 f"The model's context cannot hold even the first request. {ended.cause} "
                 "Give the server a larger context, or lower --ak max_tokens."
@@ -171,11 +170,11 @@ class ModelAgent(Agent):
 
     def _notes(self, ended: loop.TurnEnd) -> Iterator[str]:
         yield from self._crashes.values()
-        if times := self._told[compaction.REQUEST]:
+        if times := self._sent[compaction.REQUEST]:
             yield f"The conversation was compacted {count(times, 'time')}."
-        if times := self._told[loop.AFTER_CUT] + self._told[loop.AFTER_CUT_CALL]:
+        if times := self._sent[loop.AFTER_CUT] + self._sent[loop.AFTER_CUT_CALL]:
             yield f"The model was asked {count(times, 'time')} to go on after a reply cut at the token limit."
-        if times := self._told[loop.AFTER_EMPTY]:
+        if times := self._sent[loop.AFTER_EMPTY]:
             yield f"The model was asked {count(times, 'time')} to go on after an empty reply."
         if ended.stop == "finished" and not without_thinking(ended.text or "").strip():
             yield "The model's last reply was empty: it had no text and no call."
@@ -194,7 +193,7 @@ class ModelAgent(Agent):
                 self._subagents[event.parent_call.id] = child
             trajectory = self._subagents[event.parent_call.id]
         if isinstance(message, messages.UserMessage):
-            self._told[message.text] += 1
+            self._sent[message.text] += 1
             trajectory.user(message.text)
         elif isinstance(message, compaction.Compaction):
             trajectory.compacted(message.text)
@@ -209,12 +208,12 @@ class ModelAgent(Agent):
                 message.call.id, message.text, failed=message.error is not None, subagent=started
             )
         else:
-            self._replied(message, agent, trajectory, in_subagent=bool(event.subagent))
+            self._record_reply(message, agent, trajectory, in_subagent=bool(event.subagent))
 
-    def _replied(
+    def _record_reply(
         self, reply: messages.Reply, agent: loop.LoopAgent, trajectory: TrajectoryWriter, *, in_subagent: bool
     ) -> None:
-        self._heard = self._answered = True
+        self._replied_in_trial = self._replied_in_conversation = True
         usage = prices.priced(reply.usage, self._full_name(agent), self._spec.price)
         trajectory.reply(
             reply.text,

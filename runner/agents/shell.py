@@ -59,6 +59,12 @@ class HeadAndTail:
         return (self._head + note.encode() + self._tail).decode(errors="replace")
 
 
+def cut_in_the_middle(text: str, most_bytes: int) -> str:
+    kept = HeadAndTail(most_bytes)
+    kept.write(text.encode(errors="replace"))
+    return kept.text()
+
+
 def _check_words(words: Sequence[str]) -> None:
     if any("\0" in word or len(word.encode()) > LONGEST_COMMAND for word in words):
         raise ValueError("a command or path must be under 128 KiB and hold no NUL. Write it to a file")

@@ -77,7 +77,7 @@ class TrajectoryWriter:
         self._seen: list[Any] = []
         self._root = self
         self._lock = threading.RLock()
-        self._held = False
+        self._in_batch = False
 
     def system(self, text: str) -> None:
         self._add(source="system", message=text)
@@ -215,11 +215,11 @@ class TrajectoryWriter:
         with self._lock:
             later._agent = self._agent
             for step in self._steps:
-                copy = step.model_copy(update={"metrics": None, "is_copied_context": True})
-                copy.observation = step.observation and step.observation.model_copy(deep=True)
-                for result in copy.observation.results if copy.observation else ():
+                copied = step.model_copy(update={"metrics": None, "is_copied_context": True})
+                copied.observation = step.observation and step.observation.model_copy(deep=True)
+                for result in copied.observation.results if copied.observation else ():
                     result.subagent_trajectory_ref = None
-                later._append(copy)
+                later._append(copied)
         return later
 
     def fork(self, folder: Path) -> "TrajectoryWriter":
@@ -237,11 +237,11 @@ class TrajectoryWriter:
         """Save once, after all the changes made in the block."""
         root = self._root
         with self._lock:
-            nested, root._held = root._held, True
+            nested, root._in_batch = root._in_batch, True
             try:
                 yield
             finally:
-                root._held = nested
+                root._in_batch = nested
             finished = "stop_reason" in root._extra
             # ATIF wants at least one step.
             if not nested and root._file and root._steps and (root._live or finished):

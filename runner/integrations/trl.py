@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, Self, TypeVar, Unpack
 
-from runner.agents.shell import HeadAndTail
+from runner.agents.shell import cut_in_the_middle
 from runner.agents.tools.sandbox import MOST_OUTPUT, command_report
 from runner.authoring.export.instance import reads_reply
 from runner.bundle.task import Task
@@ -163,7 +163,7 @@ class TaskEnvironment:
             command: The command. Files persist between calls, but `cd` and variables do not.
         """
         done = await self._wait(self._open().exec(command, timeout=COMMAND_SECONDS))
-        return self._cut(command_report(done, COMMAND_SECONDS))
+        return cut_in_the_middle(command_report(done, COMMAND_SECONDS), self._tasks._most_output)
 
     async def read_file(self, path: str) -> str:
         """Read a text file. A long one is cut in the middle.
@@ -171,7 +171,7 @@ class TaskEnvironment:
         Args:
             path: The file's path.
         """
-        return self._cut(await self._wait(self._open().read_file(path)))
+        return cut_in_the_middle(await self._wait(self._open().read_file(path)), self._tasks._most_output)
 
     async def write_file(self, path: str, content: str) -> str:
         """Write a text file, replacing any that is there and making its folders.
@@ -196,8 +196,3 @@ class TaskEnvironment:
 
     async def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(self._tasks._start(work))
-
-    def _cut(self, text: str) -> str:
-        shortened = HeadAndTail(self._tasks._most_output)
-        shortened.write(text.encode())
-        return shortened.text()

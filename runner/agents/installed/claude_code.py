@@ -41,7 +41,7 @@ def _mcp_server(server: McpServer) -> dict[str, object]:
     }
 
 
-def _launch(setting: LaunchSettings) -> Launch:
+def _launch(settings: LaunchSettings) -> Launch:
     argv = [
         f"{PROGRAM_DIR}/claude",
         "--print",
@@ -49,24 +49,24 @@ def _launch(setting: LaunchSettings) -> Launch:
         "--output-format=stream-json",
         "--permission-mode=bypassPermissions",
         f"--mcp-config={HOME_DIR}/mcp.json",
-        *(f"{_FLAGS[name]}={value}" for name, value in setting.options.items()),
-        *([] if setting.web else ["--disallowedTools=WebSearch,WebFetch"]),
-        *(["--continue"] if setting.resume else []),
+        *(f"{_FLAGS[name]}={value}" for name, value in settings.options.items()),
+        *([] if settings.web else ["--disallowedTools=WebSearch,WebFetch"]),
+        *(["--continue"] if settings.resume else []),
     ]
     env = {
-        "ANTHROPIC_BASE_URL": setting.gateway_url,
-        "ANTHROPIC_API_KEY": setting.token,
-        "ANTHROPIC_MODEL": setting.model,
-        **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": setting.model for tier in ("OPUS", "SONNET", "HAIKU")},
+        "ANTHROPIC_BASE_URL": settings.gateway_url,
+        "ANTHROPIC_API_KEY": settings.token,
+        "ANTHROPIC_MODEL": settings.model,
+        **{f"ANTHROPIC_DEFAULT_{tier}_MODEL": settings.model for tier in ("OPUS", "SONNET", "HAIKU")},
         "CLAUDE_CONFIG_DIR": HOME_DIR,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         # Without it, root may not skip the permission prompts.
         "IS_SANDBOX": "1",
     }
-    servers = {server.name: _mcp_server(server) for server in setting.mcp_servers}
+    servers = {server.name: _mcp_server(server) for server in settings.mcp_servers}
     # A prompt that starts with a slash would be taken for one of the program's own commands.
-    prompt = f"Your task:\n\n{setting.prompt}" if setting.prompt.lstrip().startswith("/") else setting.prompt
-    return Launch(argv, prompt, env, {"mcp.json": json.dumps({"mcpServers": servers})})
+    heading = "Your task:\n\n" if settings.prompt.lstrip().startswith("/") else ""
+    return Launch(argv, heading + settings.prompt, env, {"mcp.json": json.dumps({"mcpServers": servers})})
 
 
 def _failed_servers(output: bytes) -> Sequence[str] | None:

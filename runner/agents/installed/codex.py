@@ -26,32 +26,32 @@ def _package(version: str, platform: NpmPlatform) -> NpmPackage:
     )
 
 
-def _mcp_server(server: McpServer, setting: LaunchSettings) -> dict[str, object]:
+def _mcp_server(server: McpServer, settings: LaunchSettings) -> dict[str, object]:
     if server.transport == "stdio":
         # Codex hands a server only the variables that are named.
         return {
             "command": server.command,
             "args": server.args,
-            "env_vars": setting.variables,
+            "env_vars": settings.variables,
             "required": True,
         }
     return {"url": server.url, "http_headers": server.headers, "required": True}
 
 
-def _launch(setting: LaunchSettings) -> Launch:
+def _launch(settings: LaunchSettings) -> Launch:
     provider = {
         "name": "runner",
-        "base_url": f"{setting.gateway_url}/v1",
+        "base_url": f"{settings.gateway_url}/v1",
         "wire_api": "responses",
         "env_key": "RUNNER_GATEWAY_TOKEN",
     }
     config = {
-        "model": setting.model,
-        **{f"model_{name}": value for name, value in setting.options.items()},
+        "model": settings.model,
+        **{f"model_{name}": value for name, value in settings.options.items()},
         "model_provider": "runner",
         "model_providers": {"runner": provider},
-        "web_search": "live" if setting.web else "disabled",
-        "mcp_servers": {server.name: _mcp_server(server, setting) for server in setting.mcp_servers},
+        "web_search": "live" if settings.web else "disabled",
+        "mcp_servers": {server.name: _mcp_server(server, settings) for server in settings.mcp_servers},
         # Commands get the task's variables as they are: a login shell would reset PATH.
         "allow_login_shell": False,
         "shell_environment_policy": {"inherit": "all", "ignore_default_excludes": True},
@@ -66,11 +66,11 @@ def _launch(setting: LaunchSettings) -> Launch:
         "--json",
         "--skip-git-repo-check",
         "--dangerously-bypass-approvals-and-sandbox",
-        *(["resume", "--last"] if setting.resume else []),
+        *(["resume", "--last"] if settings.resume else []),
         "-",
     ]
-    env = {"CODEX_HOME": HOME_DIR, "RUNNER_GATEWAY_TOKEN": setting.token}
-    return Launch(argv, setting.prompt, env, {"config.toml": tomli_w.dumps(config)})
+    env = {"CODEX_HOME": HOME_DIR, "RUNNER_GATEWAY_TOKEN": settings.token}
+    return Launch(argv, settings.prompt, env, {"config.toml": tomli_w.dumps(config)})
 
 
 def _subagent_names(headers: Mapping[str, str]) -> Sequence[str]:

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -54,15 +55,12 @@ def registry_for(name: str) -> str:
 
 
 def _ask_npm() -> str:
-    try:
-        asked = subprocess.run(
-            ["npm", "config", "get", "registry"], capture_output=True, text=True, timeout=120
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        asked = None
-    if not asked or not asked.stdout.startswith("http"):
-        raise BuildError("No npm registry is known here. Set NPM_CONFIG_REGISTRY to its URL, or install npm.")
-    return asked.stdout.strip()
+    argv = ["npm", "config", "get", "registry"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        said = subprocess.run(argv, capture_output=True, text=True, timeout=120).stdout
+        if said.startswith("http"):
+            return said.strip()
+    raise BuildError("No npm registry is known here. Set NPM_CONFIG_REGISTRY to its URL, or install npm.")
 
 
 def fetch(package: NpmPackage, digest: str | None, progress: Progress) -> Path:
@@ -86,7 +84,7 @@ def fetch(package: NpmPackage, digest: str | None, progress: Progress) -> Path:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def _download(package: NpmPackage, digest: str | None, file: IO[bytes]) -> None:
+def _download(package: NpmPackage, digest: str | None, file: io.BufferedRandom) -> None:
     registry = registry_for(package.name).rstrip("/")
     listing = f"{registry}/{package.name}"
     tarball = f"{listing}/-/{package.name.rpartition('/')[2]}-{package.version}.tgz"
@@ -101,10 +99,8 @@ def _download(package: NpmPackage, digest: str | None, file: IO[bytes]) -> None:
             f"{package.label} could not be fetched from {error} Check the version (--ak version=) "
             "and the registry (NPM_CONFIG_REGISTRY)."
         ) from None
-    hashed = hashlib.sha512()
-    while chunk := file.read(1 << 20):
-        hashed.update(chunk)
-    if f"sha512-{base64.b64encode(hashed.digest()).decode()}" not in expected.split():
+    actual = base64.b64encode(hashlib.file_digest(file, "sha512").digest()).decode()
+    if f"sha512-{actual}" not in expected.split():
         raise BuildError(
             f"{package.label} from {shown(registry)} does not match its digest, so it was not installed."
         )

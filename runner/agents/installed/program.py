@@ -50,7 +50,7 @@ class Launch:
 class Program:
     name: str
     version: str
-    # Of the packages of `version`, by `Package.label`.
+    # Of the packages of `version`, by `NpmPackage.label`.
     digests: Mapping[str, str]
     package: Callable[[str, NpmPlatform], NpmPackage]
     provider: str

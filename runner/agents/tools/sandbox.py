@@ -1,13 +1,14 @@
-"""The three tools with which a model works in the sandbox."""
+"""The tools with which a model works in the sandbox: our three, and those of the task's MCP servers."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runner.agents.loop import Tool, ToolError
-from runner.agents.shell import CommandResult, FileFailed, Shell
+from runner.agents.mcp.servers import McpServers
+from runner.agents.shell import CommandResult, FileFailed, Shell, cut_in_the_middle
 from runner.common.deadline import Deadline
 
 MOST_OUTPUT = 30_000
@@ -68,6 +69,17 @@ def sandbox_tools(shell: Callable[[], Shell]) -> list[Tool]:
         return f"Wrote {given.path}."
 
     return [_tool(Bash, bash), _tool(ReadFile, read_file), _tool(WriteFile, write_file)]
+
+
+def mcp_tools(servers: McpServers) -> list[Tool]:
+    def run(name: str, arguments: dict[str, Any], _: Deadline) -> str:
+        result = servers.call(name, arguments)
+        text = cut_in_the_middle(result.text, MOST_OUTPUT)
+        if result.is_error:
+            raise ToolError(text)
+        return text or "[no output]"
+
+    return [Tool(one.name, one.description, one.parameters, partial(run, one.name)) for one in servers.tools]
 
 
 def _tool(shape: type[Given], work: Callable[[Given], str]) -> Tool:

@@ -26,22 +26,15 @@ from runner.common.logs import Log, last_lines
 from runner.common.text import without_thinking
 from runner.environment.fetch import CopyLimit, fetch
 from runner.environment.scope import Scope, log_folders
-from runner.integrations.harbor.agent_loop import AgentCall, own_loop, shared_loop
-from runner.integrations.harbor.definition import Definition, host_keys
+from runner.integrations.harbor.definition import AgentDefinition, host_keys
+from runner.integrations.harbor.event_loops import AgentCall, own_loop, shared_loop
 from runner.integrations.harbor.layers import cached_layer
 from runner.integrations.harbor.metering import GatewayMeter
 from runner.integrations.harbor.trial_environment import Access, AccessEnded, TrialEnvironment
 from runner.models.prices import has_price
 from runner.records.trajectory import FILE_NAME, REPLY_FILE_NAME, parse_trajectory
 from runner.sandbox.archive import Member
-from runner.sandbox.protocol import (
-    Backend,
-    ConnectionHandler,
-    Image,
-    Progress,
-    Sandbox,
-    SandboxSpec,
-)
+from runner.sandbox.protocol import Backend, ConnectionHandler, Image, Progress, Sandbox, SandboxSpec
 
 # In the step's `agent/`: our own record of the conversation, which nothing in the sandbox can rewrite.
 RECORD_FOLDER = "runner"
@@ -55,7 +48,7 @@ class HarborAgent(Agent):
     version = "unknown"
 
     def __init__(self, spec: AgentSpec) -> None:
-        self._spec, self._definition = spec, Definition(spec)
+        self._spec, self._definition = spec, AgentDefinition(spec)
         self._meter = self._definition.meter
         self._options_tried = self._in_layer = False
         # Where its set-up left processes that it may need, such as a terminal, and whether they are gone.
@@ -160,15 +153,13 @@ class HarborAgent(Agent):
         step: Step,
     ) -> None:
         scope, environment = self._scope, self._environment
-        seconds, logs = (
-            scope.settings.scaled(agent.DEFAULT_SETUP_TIMEOUT_SEC),
-            scope.folder_of(step) / "agent",
-        )
+        seconds = scope.settings.scaled(agent.DEFAULT_SETUP_TIMEOUT_SEC)
+        logs = scope.folder_of(step) / "agent"
         deadline = Deadline(time.monotonic() + seconds, scope.cancel)
         acted = environment.was_used
         with environment.open(Access(sandbox, env, step.agent.user, deadline, logs / "setup.txt")):
             call = self._start(agent, lambda: work(environment))
-            ended = call.wait(lambda: scope.cancel.requested or deadline.seconds_left == 0)
+            ended = call.wait(deadline)
         call.cancel()
         environment.was_used = acted
         scope.cancel.check()
@@ -257,17 +248,13 @@ class HarborAgent(Agent):
 
     def _wait(self, call: AgentCall, deadline: Deadline) -> bool:
         """Whether the call ended by itself, before the deadline, a limit or a cancellation."""
-
-        def must_stop() -> bool:
-            return deadline.cancel.requested or deadline.seconds_left == 0
-
         meter = self._meter
         if not isinstance(meter, GatewayMeter):
-            return call.wait(must_stop)
-        if call.wait(lambda: must_stop() or meter.is_over()):
+            return call.wait(deadline)
+        if call.wait(deadline, meter.is_over):
             return True
         grace_ends = time.monotonic() + meter.grace
-        return call.wait(lambda: must_stop() or time.monotonic() > grace_ends)
+        return call.wait(deadline, lambda: time.monotonic() > grace_ends)
 
     def _read_logs(self, assignment: Assignment, context: Any) -> list[str]:
         """Let the agent make its trajectory and counts from what it wrote in the sandbox. Returns notes."""

@@ -25,10 +25,11 @@ from runner.integrations.harbor.metering import GATEWAY_PROVIDERS, GatewayMeter,
 
 # Anything shorter is a placeholder, such as "EMPTY" for a local server.
 SHORTEST_KEY = 12
-Meter = GatewayMeter | ReportMeter
 
 
-class Definition:
+class AgentDefinition:
+    """The class that a spec names, and its meter. Raises InputError for a spec that cannot work."""
+
     def __init__(self, spec: AgentSpec) -> None:
         self.spec = spec
         if spec.argument == "oracle":
@@ -44,14 +45,10 @@ class Definition:
         self.meter = self._choose_meter()
         self._check_options()
 
-    def _choose_meter(self) -> Meter:
+    def _choose_meter(self) -> GatewayMeter | ReportMeter:
         provider, _, name = (self.spec.model or "").partition("/")
-        if (
-            self.cls.MODEL_CONNECTION
-            and self.cls.capabilities.base_url
-            and name
-            and provider in GATEWAY_PROVIDERS
-        ):
+        takes_base_url = self.cls.MODEL_CONNECTION and self.cls.capabilities.base_url
+        if takes_base_url and name and provider in GATEWAY_PROVIDERS:
             meter = GatewayMeter(self.spec, in_sandbox=self.is_installed)
             settings = meter.settings()
             with suppress(ValueError):

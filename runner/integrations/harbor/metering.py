@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from runner.agents.installed.agent import GRACE_SECONDS, connection_of, ledger_of, outcome_of
+from runner.agents.installed.metering import GRACE_SECONDS, MeteredModel, connection_of
 from runner.agents.installed.transcript import Transcript
 from runner.agents.protocol import Assignment, Outcome
 from runner.agents.spec import AgentSpec
@@ -17,7 +17,6 @@ from runner.common.errors import AgentError
 from runner.environment.scope import Scope
 from runner.models import failures
 from runner.models.gateway.chat_api import CHAT
-from runner.models.gateway.ledger import Ledger
 from runner.models.gateway.messages_api import MESSAGES
 from runner.models.gateway.responses_api import RESPONSES
 from runner.models.gateway.server import Gateway
@@ -62,21 +61,21 @@ class GatewayMeter:
     def __init__(self, spec: AgentSpec, *, in_sandbox: bool) -> None:
         self._in_sandbox = in_sandbox
         provider, _, name = (spec.model or "").partition("/")
-        self._spec, self._provider = spec, GATEWAY_PROVIDERS[provider]
+        self._provider = GATEWAY_PROVIDERS[provider]
         connection = connection_of(provider, spec)
         if provider != self._provider:
             connection = replace(connection, base_url=f"{connection.url.removesuffix('/v1')}/v1")
         first, *others = [MESSAGES] if provider == "anthropic" else [CHAT, RESPONSES]
         self._gateway = Gateway(first, connection, name, lambda headers: (), *others)
-        self._model, self.secrets = f"{self._provider}/{name}", connection.secrets
+        self._model = MeteredModel(spec, self._gateway)
+        self._model_name, self.secrets = f"{self._provider}/{name}", connection.secrets
         # Until `listen`, the settings serve only to check the agent's options.
         self._port = 1
-        self._ledger: Ledger | None = None
 
     def settings(self) -> dict[str, Any]:
         """Fields of Harbor's `AgentConfig`."""
         return {
-            "model_name": self._model,
+            "model_name": self._model_name,
             "base_url": f"http://127.0.0.1:{self._port}{'' if self._provider == 'anthropic' else '/v1'}",
             "env": {VENDORS[self._provider].key_variables[0]: self._gateway.token},
         }
@@ -108,18 +107,18 @@ class GatewayMeter:
 
     @contextmanager
     def step(self, assignment: Assignment, record: TrajectoryWriter, context: Any) -> Iterator[None]:
-        transcript = Transcript(record, (), resumed=False)
-        self._ledger = ledger_of(self._spec, assignment, transcript, self._ledger)
-        with self._gateway.open(self._ledger, web=assignment.step.agent.network.mode == "public"):
+        web = assignment.step.agent.network.mode == "public"
+        with self._model.step(assignment, Transcript(record, (), resumed=False), web=web):
             yield
 
     @property
     def grace(self) -> float:
         """How long a program gets to leave by itself, once the step `is_over`."""
-        return GRACE_SECONDS if self._in_sandbox and self._ledger and not self._ledger.error else 0
+        ledger = self._model.ledger
+        return GRACE_SECONDS if self._in_sandbox and ledger and not ledger.error else 0
 
     def is_over(self) -> bool:
-        return bool(self._ledger and self._ledger.over.is_set())
+        return bool(self._model.ledger and self._model.ledger.over.is_set())
 
     def settle(self) -> None:
         """Every reply has been charged as it passed."""
@@ -127,10 +126,8 @@ class GatewayMeter:
     def outcome(
         self, assignment: Assignment, error: BaseException | None, *, timed_out: bool, acted: bool
     ) -> Outcome:
-        assert self._ledger
         ended = Exit(int(error is not None), timed_out)
-        said = repr(error)[-2000:] if error else "(none)"
-        return outcome_of(self._spec.name, self._gateway, self._ledger, assignment, ended, said)
+        return self._model.outcome(assignment, ended, repr(error)[-2000:] if error else "(none)")
 
 
 class ReportMeter:

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runner.agents import PROGRAMS
 from runner.agents.choose import make_agent
-from runner.agents.installed import program_named
 from runner.agents.spec import AgentSpec
 from runner.bundle.contents import NOT_THE_TASK, list_files, walk
 from runner.bundle.task import Task
@@ -101,8 +99,6 @@ def pack_agent(spec: AgentSpec, spool: Spool, jobs_dir: Path) -> PackedAgent:
         own = _own_files(path.parent, path.parent, jobs_dir.resolve(), path.name)
         return PackedAgent(spec, fingerprint, spool.pack(_checked(own, keys, spec)), path.name, variables)
     provider = (spec.model or "").partition("/")[0]
-    if spec.name in PROGRAMS:
-        provider = program_named(spec.name).provider
     if spec.kind != "class":
         return PackedAgent(spec, fingerprint, variables=provider_variables(provider))
     # A class may call any provider, and may count on a key that only the nodes have.

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from runner.agents.installed import installed_agent, program_named
+from runner.agents.choose import make_agent
+from runner.agents.installed import claude_code, codex
 from runner.agents.installed.npm import registry_for
 from runner.agents.spec import AgentSpec
 from runner.common.errors import InputError
@@ -26,6 +27,7 @@ from tests.support.processes import command_lines
 from tests.support.trials import two_steps
 from tests.support.web import Handler, Site, serving
 
+VERSIONS = {program.name: program.version for program in (claude_code.CLAUDE_CODE, codex.CODEX)}
 pytestmark = pytest.mark.slow
 
 SOLVE = "echo 42 > /app/answer.txt"
@@ -128,9 +130,7 @@ def test_it_solves_a_task_and_the_key_is_nowhere_to_be_found(run, vendor, backen
     assert not {"WebSearch", "WebFetch", "web_search"} & set(ran.requests[0].tools)
 
     trajectory, usage = ran.trajectory(), ran.result["steps"][0]["usage"]
-    assert (
-        trajectory["agent"]["version"] == ran.result["agent_version"] == program_named(vendor.agent).version
-    )
+    assert trajectory["agent"]["version"] == ran.result["agent_version"] == VERSIONS[vendor.agent]
     replies = [step for step in trajectory["steps"] if step["source"] == "agent"]
     assert [("tool_calls" in step, "observation" in step) for step in replies] == [(1, 1), (1, 1), (0, 0)]
     assert (usage["input_tokens"], usage["output_tokens"]) == (30, 15)
@@ -369,4 +369,4 @@ def test_an_mcp_server_that_does_not_start_is_an_error(run, vendor):
 def test_a_spec_that_cannot_work_is_refused_up_front(fields, message):
     spec = AgentSpec(**{"name": "codex", "model": "openai/own", "base_url": "http://127.0.0.1:1", **fields})
     with pytest.raises(InputError, match=message):
-        installed_agent(spec)
+        make_agent(spec)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 from runner.common.background import in_background
+from runner.common.deadline import Deadline
 
 POLL_SECONDS = 0.1
 # For a cancelled coroutine's `finally` blocks, in which agents save their trajectories.
@@ -16,7 +17,7 @@ UNWIND_SECONDS = 10
 _lock = threading.Lock()
 
 
-class AgentLoop:
+class LoopThread:
     """An event loop on a thread of its own."""
 
     def __init__(self) -> None:
@@ -39,19 +40,19 @@ class AgentLoop:
             self._loop.call_soon_threadsafe(self._closed.set)
 
 
-def shared_loop() -> AgentLoop:
+def shared_loop() -> LoopThread:
     """The process's one loop, which is what Harbor's own agents and LiteLLM are written for."""
     with _lock:
         return _shared_loop()
 
 
-_shared_loop = cache(AgentLoop)
+_shared_loop = cache(LoopThread)
 
 
-def own_loop() -> AgentLoop:
+def own_loop() -> LoopThread:
     """A loop for one trial, so that a user's class which blocks uses up no other trial's time."""
     logging.getLogger("LiteLLM").addFilter(_not_from_its_worker)
-    return AgentLoop()
+    return LoopThread()
 
 
 def _not_from_its_worker(record: logging.LogRecord) -> bool:
@@ -75,10 +76,10 @@ class AgentCall:
         finally:
             self._done.set()
 
-    def wait(self, give_up: Callable[[], object]) -> bool:
-        """Whether it ended before `give_up` said so."""
+    def wait(self, deadline: Deadline, give_up: Callable[[], bool] = lambda: False) -> bool:
+        """Whether it ended before the deadline or a cancellation, and before `give_up` said so."""
         while not self._done.wait(POLL_SECONDS):
-            if give_up():
+            if deadline.cancel.requested or deadline.seconds_left == 0 or give_up():
                 return False
         return True
 
