@@ -263,7 +263,8 @@ def test_after_a_node_is_killed_every_trial_has_exactly_one_result(cluster, driv
         finished = {path: path.stat().st_mtime_ns for path in driver.job.glob("*/result.json")}
         cluster.remove_node(cluster.second, allow_graceful=False)
         killed.set()
-        driver.finish(process, expect=0)
+        output = driver.finish(process, expect=0)
+    assert "has left the cluster" in output and "(raylet)" not in output
     assert sorted((trial.attempt, trial.score) for trial in driver.trials()) == [(n, 1) for n in range(1, 13)]
     assert len(json.loads(driver.stdout)["trials"]) == 12
     assert len(finished) == 4

@@ -2,23 +2,25 @@
 
 import importlib.util
 import logging
+import os
 import re
 import signal
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
 
+from runner.common.background import in_background
 from runner.common.errors import InputError, MachineError
-from runner.sandbox.protocol import Progress
 
 PROBE_SECONDS = 5
 JOIN_SECONDS = 30
 HOW = "Run this on a machine where `ray start` has run, and give the address that it printed."
+# Ray prints its notices to standard output, whatever `log_to_driver` says, but not the lines that its
+# deduplication skips. The driver reports a lost node or worker itself.
+NO_NOTICES = {"RAY_DEDUP_LOGS": "1", "RAY_DEDUP_LOGS_SKIP_REGEX": "^"}
 
 
-def connect(address: str, progress: Progress) -> Callable[[], None]:
+def connect(address: str) -> Callable[[], None]:
     """Join the cluster, and return the function that disconnects."""
     place = _host_and_port(address)
     if importlib.util.find_spec("ray") is None:
@@ -29,18 +31,10 @@ def connect(address: str, progress: Progress) -> Callable[[], None]:
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise MachineError(f"No Ray cluster answers at {address}: {cause}. {HOW}") from None
+    os.environ.update(NO_NOTICES)  # Ray reads them when it is imported.
     import ray
 
-    _divert_notices(progress)
-    joined: Future[object] = Future()
-
-    def join() -> None:
-        try:
-            joined.set_result(ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False))
-        except Exception as error:
-            joined.set_exception(error)
-
-    threading.Thread(target=join, daemon=True).start()
+    joined = in_background(lambda: ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False))
     try:
         joined.result(JOIN_SECONDS)
     except Exception as error:
@@ -51,20 +45,6 @@ def connect(address: str, progress: Progress) -> Callable[[], None]:
         signal.signal(signal.SIGTERM, ours)
     disconnect: Callable[[], None] = ray.shutdown
     return disconnect
-
-
-def _divert_notices(progress: Progress) -> None:
-    """Send Ray's notices, such as a node's death, to `progress`.
-
-    Ray prints them to standard output, where they would spoil `--json`. It has no public way to stop that:
-    `listen_error_messages` prints whatever `log_to_driver` and the logging settings say.
-    """
-
-    def notice(data: dict[str, Any], **_: object) -> None:
-        for text in data["lines"]:
-            progress(f"Ray: {text.partition('. ')[0]}")
-
-    vars(importlib.import_module("ray._private.worker"))["print_to_stdstream"] = notice
 
 
 def _host_and_port(address: str) -> tuple[str, int] | None:

@@ -59,9 +59,8 @@ def task_files(task: Task) -> Files:
 
 def provider_variables(model: str | None) -> Variables:
     """The key and the address of the provider of `provider/name`, as the driver has them."""
-    return {
-        name: os.environ.get(name) for name in PROVIDER_VARIABLES.get((model or "").partition("/")[0], ())
-    }
+    provider = (model or "").partition("/")[0]
+    return {name: os.environ.get(name) for name in PROVIDER_VARIABLES.get(provider, ())}
 
 
 def job_variables(agents: Iterable[PackedAgent], judge_model: str | None = None) -> Variables:

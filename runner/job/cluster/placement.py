@@ -12,6 +12,7 @@ from runner.common import limits
 from runner.common.errors import MachineError
 from runner.environment.images import environments_of
 from runner.environment.settings import TrialSettings
+from runner.sandbox.protocol import Progress
 
 # Amounts by Ray's names for them: CPU, memory and GPU.
 Amounts = Mapping[str, float]
@@ -19,7 +20,9 @@ FRESH_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Machine:
+class Node:
+    """A machine of the cluster, and the resources that it offers."""
+
     id: str
     name: str
     has: Amounts
@@ -50,36 +53,27 @@ def describe(amounts: Amounts) -> str:
 
 
 class Placement:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._machines: dict[str, Machine] = {}
+    """Lists the cluster's nodes, and reserves room on them."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._lock = progress, threading.Lock()
+        self._nodes: dict[str, Node] = {}
         self._read_at = float("-inf")
 
-    def machines(self, *, including: str | None = None) -> dict[str, Machine]:
+    def nodes(self, *, including: str | None = None) -> dict[str, Node]:
         """The live nodes that offer CPUs. Every waiting trial asks, so the answer is shared for a moment."""
-        import ray
-
-        nodes: Callable[[], list[dict[str, Any]]] = ray.nodes
         with self._lock:
-            if time.monotonic() > self._read_at + FRESH_SECONDS or (
-                including and including not in self._machines
-            ):
-                self._machines = {
-                    node["NodeID"]: Machine(
-                        node["NodeID"],
-                        f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})",
-                        node["Resources"],
-                    )
-                    for node in nodes()
-                    if node["Alive"] and node["Resources"].get("CPU")
-                }
-                self._read_at = time.monotonic()
-            return self._machines
+            is_stale = time.monotonic() > self._read_at + FRESH_SECONDS
+            if is_stale or (including and including not in self._nodes):
+                before, self._nodes, self._read_at = self._nodes, _live_nodes(), time.monotonic()
+                for gone in before.keys() - self._nodes.keys():
+                    self._progress(f"The node {before[gone].name} has left the cluster.")
+            return self._nodes
 
     @contextmanager
     def reserve(
         self, needs: Amounts, avoid: Collection[str], waiting: Callable[[], object]
-    ) -> Iterator[Machine]:
+    ) -> Iterator[Node]:
         """Hold `needs` on one node. `waiting` is called each second until then, and may raise to give up.
 
         A placement group does this with no process of its own, and ends with the driver.
@@ -91,10 +85,22 @@ class Placement:
         try:
             while not group.wait(1):
                 waiting()
-            node = placement_group_table(group)["bundles_to_node_id"].get(0)
-            machine = self.machines(including=node).get(node)
-            if machine is None:
+            node_id = placement_group_table(group)["bundles_to_node_id"].get(0)
+            node = self.nodes(including=node_id).get(node_id)
+            if node is None:
                 raise MachineError("A Ray node was lost just as the trial was placed on it.")
-            yield machine
+            yield node
         finally:
             remove_placement_group(group)
+
+
+def _live_nodes() -> dict[str, Node]:
+    import ray
+
+    described: Callable[[], list[dict[str, Any]]] = ray.nodes
+    nodes = [
+        Node(one["NodeID"], f"{one['NodeManagerHostname']} ({one['NodeID'][:8]})", one["Resources"])
+        for one in described()
+        if one["Alive"] and one["Resources"].get("CPU")
+    ]
+    return {node.id: node for node in nodes}

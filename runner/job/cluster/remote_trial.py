@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from runner.common.errors import MachineError
-from runner.job.cluster.node import Node
+from runner.job.cluster.remote_worker import RemoteWorker
 from runner.job.cluster.transfer import IncomingTar
 from runner.job.cluster.worker import StopJob
 from runner.records.trial import Fault, StepResult, TrialResult, Usage, now, total_usage
@@ -24,15 +24,15 @@ class RemoteTrial:
         self._partial = spec.blank_result("cancelled")
         self._step = 0
 
-    def follow(self, node: Node, name: str) -> TrialResult:
+    def follow(self, worker: RemoteWorker, name: str) -> TrialResult:
         """Pass on the trial's events, and save its folder. Raises MachineError if the node fails."""
         hooks, files = self._hooks, IncomingTar(self._folder)
         self._partial.started_at = now()
         try:
             while True:
-                event, said = node.ask("poll", name, hooks.cancel.requested)
+                event, said = worker.ask("poll", name, hooks.cancel.requested)
                 for line in said:
-                    self._progress(f"{node.machine.name}: {line}")
+                    self._progress(f"{worker.node.name}: {line}")
                 match event:
                     case Usage():
                         self._spent(event)
@@ -53,9 +53,9 @@ class RemoteTrial:
                         raise event
         finally:
             files.close()
-            node.tell("forget", name)
+            worker.tell("forget", name)
             with (self._folder / "trial.log").open("a", encoding="utf-8") as log:
-                log.write(f"{now():%H:%M:%S} This ran on the Ray node {node.machine.name}.\n")
+                log.write(f"{now():%H:%M:%S} This ran on the Ray node {worker.node.name}.\n")
 
     def _spent(self, usage: Usage) -> None:
         step = self._partial.steps[self._step]

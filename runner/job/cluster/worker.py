@@ -162,10 +162,10 @@ class Worker:
         spec = packed.spec
         if packed.tar:
             place = self._home / packed.tar.digest / packed.entry
-            if not packed.entry:
-                sys.path.insert(0, str(place))
-            else:
+            if packed.entry:
                 spec = spec.at(place)
+            else:
+                sys.path.insert(0, str(place))
         # A script is all in its tar. Other agents also depend on what the node has installed.
         if not spec.is_script and make_agent(spec).fingerprint() != packed.fingerprint:
             raise InputError(f"The agent {packed.spec.label} differs from the driver's. Install the same.")

@@ -12,7 +12,7 @@ from runner.common.errors import MachineError, RunnerError
 from runner.common.masking import mask
 from runner.environment.settings import TrialSettings
 from runner.job.cluster.packing import PackedAgent, Variables, provider_variables, task_entry
-from runner.job.cluster.placement import Machine
+from runner.job.cluster.placement import Node
 from runner.job.cluster.transfer import Spool, SpooledTar
 from runner.job.cluster.worker import Worker
 from runner.sandbox.protocol import Abilities
@@ -49,14 +49,16 @@ class JobSetup:
         return [*sent, *self.settings.host_variables().values()]
 
 
-class Node:
-    def __init__(self, machine: Machine, setup: JobSetup) -> None:
+class RemoteWorker:
+    def __init__(self, node: Node, setup: JobSetup) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self.machine, self._setup = machine, setup
+        self.node, self._setup = node, setup
         self.lost = False
-        self.backend: tuple[str, Abilities] | None = None
+        # Those of its back end, once that is open.
+        self.backend_name = ""
+        self.abilities: Abilities | None = None
         self._lock = threading.Lock()
         self._refusals: dict[str, str | None] = {}
         self._failure: MachineError | None = None
@@ -64,8 +66,8 @@ class Node:
             ray.remote(Worker)
             .options(
                 num_cpus=0,
-                max_concurrency=16 + 4 * int(machine.has["CPU"]),
-                scheduling_strategy=NodeAffinitySchedulingStrategy(machine.id, soft=False),
+                max_concurrency=16 + 4 * int(node.has["CPU"]),
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
             )
             .remote()
         )
@@ -88,11 +90,8 @@ class Node:
             except GetTimeoutError:
                 continue
             except RayTaskError as error:
-                said = (
-                    explain(error.cause)
-                    if isinstance(error.cause, RunnerError | OSError)
-                    else repr(error.cause)
-                )
+                expected = isinstance(error.cause, RunnerError | OSError)
+                said = explain(error.cause) if expected else repr(error.cause)
                 raise MachineError(mask(said, self._setup.secrets())) from None
             except RayError as error:
                 last_line = str(error).strip().rpartition("\n")[2]
@@ -100,31 +99,29 @@ class Node:
                 break
         self.lost = True
         ray.kill(self._actor)
-        raise NodeLost(f"The worker on the Ray node {self.machine.name} was lost. {cause}")
+        raise NodeLost(f"The worker on the Ray node {self.node.name} was lost. {cause}")
 
-    def open(self) -> tuple[str, Abilities]:
+    def open(self) -> None:
         """Open its back end and send the agents, once."""
         with self._lock:
             if self._failure:
                 raise type(self._failure)(str(self._failure))
             try:
-                self.backend = self.backend or self._open()
+                if not self.backend_name:
+                    self._open()
             except MachineError as error:
                 self._failure = error
                 raise
-            return self.backend
 
-    def _open(self) -> tuple[str, Abilities]:
+    def _open(self) -> None:
         setup = self._setup
         host = setup.settings.host_variables()
-        opened: tuple[str, Abilities] = self.ask(
-            "open", __version__, setup.backend, setup.settings, host, setup.variables
-        )
+        opened = self.ask("open", __version__, setup.backend, setup.settings, host, setup.variables)
         for agent in setup.agents:
             if agent.tar:
                 self.send(agent.tar)
             self.ask("add_agent", replace(agent, variables={}))
-        return opened
+        self.backend_name, self.abilities = opened
 
     def refusal(self, task: Task, tar: SpooledTar) -> str | None:
         """Send the task, once. Returns why it cannot run on this node, if it cannot."""
