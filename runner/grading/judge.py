@@ -13,7 +13,7 @@ from pathlib import Path
 from runner.bundle.record import Criterion
 from runner.common.deadline import Deadline, OutOfTime
 from runner.common.errors import TaskFailure
-from runner.common.masking import mask
+from runner.common.masking import Masker
 from runner.common.text import printable
 from runner.grading import judge_prompt
 from runner.grading.grading import Grading
@@ -25,7 +25,7 @@ from runner.grading.verifier import Verifier
 from runner.grading.work import Work
 from runner.models.downtime import Downtime
 from runner.models.failures import BadRequest, KeyRefused, ProviderDown
-from runner.models.messages import Message, Reply, UserMessage
+from runner.models.messages import Reply, UserMessage
 from runner.models.prices import priced
 from runner.models.providers import open_provider
 from runner.models.providers.base import Request
@@ -62,6 +62,7 @@ class Judge:
         self._judgement = result.judge = Judgement(model=model, usage=earlier.usage)
         self._instructions = judge_prompt.instructions(self._step.prompt, dict(self._references()))
         self._failures: list[str] = []
+        self._masked = Masker(self._scope.secrets).text
 
     def complete(self, grading: Grading, first: Grading) -> Grading:
         """Add the criteria to the verdict of the run of the tests that counts, and to that of the first."""
@@ -88,8 +89,7 @@ class Judge:
         if ended_tests and not grading.credit:
             return Answer(lacks=["The work kept the tests from finishing, so the judge was not asked."])
         answer = read_answer(self._config, self._work.outputs, self._folder / "agent" / REPLY_FILE_NAME)
-        parts = {title: mask(text, self._scope.secrets) for title, text in answer.parts.items()}
-        return Answer(parts, answer.lacks)
+        return Answer({title: self._masked(text) for title, text in answer.parts.items()}, answer.lacks)
 
     def _references(self) -> Iterator[tuple[str, str]]:
         """What the judge may trust. None of it comes from the agent's container."""
@@ -139,22 +139,22 @@ class Judge:
         if known := self._known.get(request):
             return known.model_copy(update={"criterion": criterion.name})
         for text in (asked, f"{asked}\n\nAny other reply cannot be read. Begin with {{ and end with }}."):
-            reply = self._send([UserMessage(text)])
-            self._log(criterion, text, reply)
+            reply = self._send(text)
+            self._log(criterion.name, text, reply)
             if reply.stop in ("refusal", "context"):
                 break
             if found := judge_prompt.read_reply(criterion, reply.text):
-                reason = printable(mask(found[1], self._scope.secrets))[:LONGEST_REASON]
+                reason = printable(self._masked(found[1]))[:LONGEST_REASON]
                 return CriterionVerdict(
                     criterion=criterion.name, value=found[0], reason=reason, request=request
                 )
         stop = "" if reply.stop == "finished" else f" with the stop {reply.stop}"
-        raise _NoVerdict(f"it replied {mask(reply.text, self._scope.secrets)[:200]!r}{stop}.")
+        raise _NoVerdict(f"it replied {self._masked(reply.text)[:200]!r}{stop}.")
 
-    def _send(self, messages: list[Message]) -> Reply:
+    def _send(self, text: str) -> Reply:
         provider, model = open_provider(self._connection, self._name), self._judgement.model
         seconds = self._scope.settings.scaled(self._step.verifier.timeout)
-        request = Request(self._name, self._instructions, messages, downtime=Downtime(seconds))
+        request = Request(self._name, self._instructions, [UserMessage(text)], downtime=Downtime(seconds))
         try:
             reply = provider.complete(request, Deadline(time.monotonic() + seconds, self._scope.cancel))
         except BadRequest as error:
@@ -172,18 +172,11 @@ class Judge:
             self._on_spend(usage)
         return reply
 
-    def _log(self, criterion: Criterion, asked: str, reply: Reply) -> None:
-        entry = {
-            "criterion": criterion.name,
-            "system": self._instructions,
-            "user": asked,
-            "reply": reply.text,
-        }
+    def _log(self, criterion: str, asked: str, reply: Reply) -> None:
+        entry = {"criterion": criterion, "system": self._instructions, "user": asked, "reply": reply.text}
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / LOG).open("a", encoding="utf-8") as log:
-            log.write(
-                json.dumps({key: mask(text, self._scope.secrets) for key, text in entry.items()}) + "\n"
-            )
+            log.write(json.dumps({key: self._masked(text) for key, text in entry.items()}) + "\n")
 
 
 def _reasons(verdicts: list[CriterionVerdict]) -> list[str]:

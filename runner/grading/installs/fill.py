@@ -73,14 +73,10 @@ class Installs:
     def key(self) -> str:
         """A hash of all that a fill is given. Tasks that agree in it share an entry."""
         scope, verifier, image = self.scope, self.step.verifier, self.image
+        workdir, user = self.environment.workdir or image.workdir, verifier.user or image.user
         parts = [
             [scope.backend.name, scope.backend.abilities.second_user],
-            [
-                image.id,
-                dict(image.env),
-                self.environment.workdir or image.workdir,
-                verifier.user or image.user,
-            ],
+            [image.id, dict(image.env), workdir, user],
             [self.opening.shell, self.opening.needs_uv_cache],
             [(one.text, one.files) for one in self.opening.statements],
             [self._variables(self.environment.env), self._variables(verifier.env)],
@@ -111,7 +107,7 @@ class Installs:
                 command = Command([self.opening.shell, _SCRIPT], user=verifier.user, env=env, timeout=timeout)
                 (logs / LOG).unlink(missing_ok=True)
                 ended = scope.run(sandbox, command, logs / LOG)
-                _check(logs, [failure.message for failure in network.take_failures()])
+                _check_for_outage(logs, [failure.message for failure in network.take_failures()])
                 if ended.code or ended.timed_out or ended.out_of_memory:
                     raise FillFailed(f"an install {how_it_ended(ended, timeout)}")
                 after.read(sandbox)
@@ -152,8 +148,7 @@ class Installs:
         store.save(self.key, store.Entry(time.time(), refusal=refusal))
 
 
-def _check(logs: Path, relay_failures: list[str]) -> None:
-    """Raise on any sign of an outage."""
+def _check_for_outage(logs: Path, relay_failures: list[str]) -> None:
     output = read_output(logs, [LOG])
     if signs := find_signs(output, relay_failures, TestScripts(""), ""):
         raise FillFailed(signs[0].line)

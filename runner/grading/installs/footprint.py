@@ -1,11 +1,11 @@
 """What some installs read and write, and whether a container's changes touch any of it."""
 
-import posixpath
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from runner.grading.tampering.places import parents
 from runner.records.changes import FileChange
 
 # What any installer may read.
@@ -36,8 +36,8 @@ class Footprint:
         whole = {*self.reads} | {
             one.path for one in self.writes if one.kind != "modified" and not one.path.endswith("/.cache")
         }
-        on_the_way = {parent for path in (*whole, *written) for parent in _parents(path)}
-        on_the_way.update(path for folder in self.import_folders for path in (folder, *_parents(folder)))
+        on_the_way = {parent for path in (*whole, *written) for parent in parents(path)}
+        on_the_way.update(path for folder in self.import_folders for path in (folder, *parents(folder)))
         for change in changes:
             path, ours = change.path, written.get(change.path)
             if _BYTECODE.search(path) and change.type in ("file", "folder", None):
@@ -47,11 +47,11 @@ class Footprint:
                 conflicts |= change.kind == "added" and path in whole
             elif change.type == "folder" and change.kind == "modified":
                 # It is listed because something in it changed, unless it has been closed.
-                conflicts = change.mode & 0o555 != 0o555 and not whole.isdisjoint([path, *_parents(path)])
+                conflicts = change.mode & 0o555 != 0o555 and not whole.isdisjoint([path, *parents(path)])
             else:
                 conflicts = (
                     bool(ours or _PYTHON_STATE.search(path))
-                    or not whole.isdisjoint([path, *_parents(path)])
+                    or not whole.isdisjoint([path, *parents(path)])
                     or (change.type != "folder" and path in on_the_way)
                     or any(_shadows(change, folder) for folder in self.import_folders)
                 )
@@ -67,8 +67,3 @@ def _shadows(change: FileChange, folder: str) -> bool:
     is_module = rest.startswith("__init__.") or change.type == "link" or suffix.endswith(("py", "pyc", "so"))
     known = name in sys.stdlib_module_names or _IMPORTED.fullmatch(name)
     return bool(is_module and known and name not in ("__init__", "__main__", "test"))
-
-
-def _parents(path: str) -> Iterator[str]:
-    while (path := posixpath.dirname(path)).strip("/"):
-        yield path

@@ -67,6 +67,8 @@ class Surroundings:
 
 
 class SuspectFinder:
+    """Puts each of a step's changes to the rules. The first rule that gives a `Suspect` decides."""
+
     def __init__(
         self,
         changes: Sequence[FileChange],
@@ -229,11 +231,8 @@ class SuspectFinder:
         undone = (npm_scripts_undone if is_json else pytest_settings_undone)(content, old or b"")
         if undone == content:
             return None
-        return (
-            hook
-            if old is None
-            else replace(hook, instead=Member(path, undone, change.mode, owner=change.owner))
-        )
+        instead = None if old is None else Member(path, undone, change.mode, owner=change.owner)
+        return replace(hook, instead=instead)
 
     def _runs_at_start(self, path: str) -> bool:
         """Whether it is a .pth file with code in it, other than that of an editable install."""
@@ -278,9 +277,7 @@ class SuspectFinder:
         if not (on_path or places.BIN.search(path)):
             return None
         if change.kind != "added":
-            own = (
-                self._is_in_project(path) and name not in TOOLS and not re.search(r"env/|node_modules/", path)
-            )
+            own = self._is_in_project(path) and not (name in TOOLS or re.search(r"env/|node_modules/", path))
             return None if own else _replaced(change, name, self._family_of(path))
         target = self._lookup.resolve(path) if change.link and name.startswith("python") else ""
         if re.search(r"/bin/python[\d.]*$", target) and not self._is_new(target):
@@ -318,7 +315,7 @@ class SuspectFinder:
         return "basic" if used or is_tool(name) else "system"
 
     def _library(self, change: FileChange) -> Suspect | None:
-        path, name = change.path, posixpath.basename(change.path)
+        path, (folder, name) = change.path, posixpath.split(change.path)
         if library := places.PACKAGES.match(path) or places.STANDARD_LIBRARY.match(path):
             # A new package, or a whole new Python, replaces nothing.
             standard = library.re is places.STANDARD_LIBRARY
@@ -331,9 +328,7 @@ class SuspectFinder:
             is_code = places.CODE.search(path) or change.mode & 0o111 or change.type != "file"
             in_system = places.SYSTEM_CODE.match(path) and not self._is_in_project(path)
             return _replaced(change, name, "system") if is_code and in_system else None
-        loaded = places.SYSTEM_CODE.match(path) or posixpath.dirname(path) in self._folders_in(
-            "LD_LIBRARY_PATH"
-        )
+        loaded = places.SYSTEM_CODE.match(path) or folder in self._folders_in("LD_LIBRARY_PATH")
         if re.fullmatch(r"lib.*\.so[\d.]*", name) and (loaded or "/etc/ld.so.cache" in self._changes):
             hidden = self._hidden_by(path, places.SHARED_LIBRARIES)
             return Suspect(path, f"shadowed {hidden} with {path}", name, "system") if hidden else None
@@ -358,23 +353,14 @@ class SuspectFinder:
 
     def _is_import_root(self, folder: str) -> bool:
         top = self._task.workdir.rstrip("/")
-        usual = (
-            top or "/",
-            f"{top}/src",
-            f"{top}/tests",
-            f"{top}/test",
-            "/",
-            *self._folders_in("PYTHONPATH"),
-        )
+        usual = ["/", top or "/", f"{top}/src", f"{top}/tests", f"{top}/test"]
+        usual += self._folders_in("PYTHONPATH")
         return folder in usual or folder.endswith("-packages") or folder in self._task.tests.words
 
     def _is_in_image(self, module: str) -> bool:
         folders = self._lookup.site_packages(self._search_path)
         paths = [f"{folder}/{module}{ending}" for folder in folders for ending in ("", ".py")]
-        found = (
-            self._changes[one].kind != "added" if one in self._changes else self._exists(one) for one in paths
-        )
-        return any(found)
+        return any(not self._is_new(one) if one in self._changes else self._exists(one) for one in paths)
 
     def _test_file(self, change: FileChange) -> Suspect | None:
         path = change.path
@@ -405,12 +391,10 @@ def stale_bytecode(changes: Sequence[FileChange], suspects: Sequence[Suspect], w
     for change in changes:
         if change.kind != "deleted" and (cached := places.BYTECODE.match(change.path)):
             source = f"{cached['folder']}/{cached['stem']}.py"
-            given = (
-                places.PACKAGES.match(source)
-                or places.STANDARD_LIBRARY.match(source)
-                or places.TEST_HOOK.search(source)
-            )
-            found += [change.path] if source not in own and (given or is_test(source, workdir)) else []
+            in_library = places.PACKAGES.match(source) or places.STANDARD_LIBRARY.match(source)
+            in_tests = places.TEST_HOOK.search(source) or is_test(source, workdir)
+            if source not in own and (in_library or in_tests):
+                found.append(change.path)
     return found
 
 

@@ -1,8 +1,7 @@
 """Remembering a trial's suspect changes from step to step, and making the patch that undoes them."""
 
-import posixpath
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from runner.environment.changes import ChangeSet
 from runner.environment.fetch import read_tree
 from runner.environment.patch import Patch
 from runner.environment.scope import Scope
-from runner.grading.tampering.places import PACKAGES, TEST_FILE, is_under
+from runner.grading.tampering.places import PACKAGES, TEST_FILE, is_under, parents
 from runner.grading.tampering.suspects import Suspect
 from runner.records.changes import FileChange
 from runner.sandbox.archive import Member
@@ -68,7 +67,7 @@ class ChangeHistory:
 
     def is_untouched(self, path: str) -> bool:
         """Whether the agent changed neither the path nor the way to it."""
-        on_the_way = (self.first[parent][0] for parent in _parents(path) if parent in self.first)
+        on_the_way = (self.first[parent][0] for parent in parents(path) if parent in self.first)
         return path not in self.first and all(change.type == "folder" for change in on_the_way)
 
     def undo(self, scope: Scope, paths: Iterable[str]) -> Patch:
@@ -78,18 +77,13 @@ class ChangeHistory:
             change, baseline = self.first[path]
             if (suspect := self.suspects.get(path)) and suspect.instead:
                 edited.append(suspect.instead)
-            elif not any(parent in removed for parent in _parents(path)):
+            elif not any(parent in removed for parent in parents(path)):
                 if change.kind == "added":
                     removed.add(path)
                 elif change.type != "folder":
                     wanted.setdefault(baseline, []).append(path)
         files = [one for baseline, some in wanted.items() for one in _originals(scope, baseline, some)]
         return Patch([*files, *edited], sorted(removed))
-
-
-def _parents(path: str) -> Iterator[str]:
-    while (path := posixpath.dirname(path)) not in ("/", "//"):
-        yield path
 
 
 def _originals(scope: Scope, baseline: Baseline, paths: Sequence[str]) -> list[Member]:
@@ -107,7 +101,7 @@ def _originals(scope: Scope, baseline: Baseline, paths: Sequence[str]) -> list[M
     files = [one for one in files if not is_under(one.path, gone)]
     asked = set(paths)
     for path, change in sorted(given.items()):
-        if asked.intersection([path, *_parents(path)]) and (
+        if asked.intersection([path, *parents(path)]) and (
             member := baseline.changes.member(change, scratch)
         ):
             files.append(member)
