@@ -262,9 +262,14 @@ def test_after_a_node_is_killed_every_trial_has_exactly_one_result(cluster, driv
         assert full.wait(PATIENCE)
         finished = {path: path.stat().st_mtime_ns for path in driver.job.glob("*/result.json")}
         cluster.remove_node(cluster.second, allow_graceful=False)
+        said = b""
+        while b"has left the cluster" not in said:
+            chunk = os.read(process.stderr.fileno(), 1 << 16)
+            assert chunk, said
+            said += chunk
         killed.set()
-        output = driver.finish(process, expect=0)
-    assert "has left the cluster" in output and "(raylet)" not in output
+        output = said.decode(errors="replace") + driver.finish(process, expect=0)
+    assert "(raylet)" not in output and "Traceback" not in output, output
     assert sorted((trial.attempt, trial.score) for trial in driver.trials()) == [(n, 1) for n in range(1, 13)]
     assert len(json.loads(driver.stdout)["trials"]) == 12
     assert len(finished) == 4
