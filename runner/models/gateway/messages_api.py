@@ -3,16 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from runner.models.gateway.content import objects_in, since_last_reply, text_of, web_refusal
 from runner.models.gateway.replies import ANTHROPIC_STOPS, anthropic_usage
-from runner.models.gateway.wire_format import (
-    Json,
-    ModelInput,
-    WireFormat,
-    objects_in,
-    since_last_reply,
-    text_of,
-    web_refusal,
-)
+from runner.models.gateway.wire_format import Json, ModelInput, WireFormat
 from runner.models.messages import Reply, read_call
 
 # Tools that the caller runs, or that only search the request. All others run at the provider.

@@ -3,16 +3,9 @@
 import json
 from collections.abc import Sequence
 
+from runner.models.gateway.content import objects_in, since_last_reply, text_of, web_refusal
 from runner.models.gateway.replies import openai_usage
-from runner.models.gateway.wire_format import (
-    Json,
-    ModelInput,
-    WireFormat,
-    objects_in,
-    since_last_reply,
-    text_of,
-    web_refusal,
-)
+from runner.models.gateway.wire_format import Json, ModelInput, WireFormat
 from runner.models.messages import Reply, ToolCall, read_call
 from runner.records.trial import Stop
 
