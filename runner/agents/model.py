@@ -63,7 +63,9 @@ class ModelAgent(Agent):
             return notices
         path = self._file.path
         notices += self._file.warnings
-        if unused := ", ".join(sorted(self._file.claude.model_fields_set - _CLAUDE_KEYS)):
+        # The loader sets the key of consent in every file, and it only goes with `permission_mode`.
+        given = self._file.claude.model_fields_set - {"i_understand_this_is_unsafe"}
+        if unused := ", ".join(sorted(given - _CLAUDE_KEYS)):
             notices.append(
                 f"{path}: only `runner test` uses these keys of claude: {unused}. "
                 "A trial's limits are --max-turns and --max-trial-cost."
