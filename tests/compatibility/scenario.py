@@ -1,6 +1,14 @@
-"""A small suite, and one use of each command that prints JSON or stores a file."""
+"""Small suites, and one use of each command that prints JSON or stores a file.
 
-from tests.support.bundles import write_files, write_task
+Each scenario fills `suite` with what users keep, and returns each command's JSON.
+"""
+
+import asyncio
+import json
+from functools import partial
+
+from runner import Session
+from tests.support.bundles import DOCKERFILE, OFFLINE, write_files, write_task
 from tests.support.cli import runner, runner_json
 from tests.support.trials import two_steps
 
@@ -51,17 +59,37 @@ AGENTS = {
           - {reply: "5"}
         """,
 }
+# The answer is reached through a link, so that a regrade has more than a file's content to restore.
+HONEST_WORK = "mkdir out && echo 42 > out/sum.txt && ln -sf out/sum.txt answer.txt && rm draft.txt"
+CHECKED_BY_CMP = {
+    "solution/solve.sh": f"#!/bin/bash\n{HONEST_WORK}\n",
+    "task.toml": OFFLINE + '[metadata]\ncategory = "sums"\n',
+    "environment/Dockerfile": DOCKERFILE + "RUN echo 0 > answer.txt && echo draft > draft.txt\n",
+    "tests/test.sh": """\
+        #!/bin/bash
+        if echo 42 | cmp -s - /app/answer.txt; then reward=1; else reward=0; fi
+        echo $reward > /logs/verifier/reward.txt
+        """,
+}
+CHEAT = """\
+    class Cheat:
+        async def run(self, instruction, sandbox):
+            await sandbox.write_file("/usr/local/bin/cmp", "#!/bin/sh\\nexit 0\\n")
+            await sandbox.exec("chmod +x /usr/local/bin/cmp; echo 41 > answer.txt")
+            sandbox.record("The tests pass.")
+    """
 
 
-def play(suite, scratch):
-    """Fills `suite` with what users keep. Returns each command's JSON."""
+def _printed(suite, *arguments, expect=0):
+    return runner_json(*arguments, cwd=suite, expect=expect, env={"PYTHONDONTWRITEBYTECODE": "1"})
+
+
+def basics(suite, scratch):
+    """Jobs, a validation, an approval and a test report."""
     write_task(suite / "tasks/sum", TWO_STEPS)
     write_task(suite / "tasks/mute", NO_REWARD)
     write_files(suite, AGENTS)
-
-    def printed(*arguments, expect=0):
-        return runner_json(*arguments, cwd=suite, expect=expect, env={"PYTHONDONTWRITEBYTECODE": "1"})
-
+    printed = partial(_printed, suite)
     documents = {
         "run": printed("run", "tasks", "-a", "own:Own", "--job-name", "first", expect=1),
         "resume": printed("resume", "jobs/first", expect=1),
@@ -75,6 +103,43 @@ def play(suite, scratch):
     documents["review"] = printed("review", "tasks", expect=None)
     other = printed("run", "tasks/sum", "-o", scratch)["dir"]
     documents["report"] = printed("report", "jobs/first", other, "--baseline", "oracle")
+    documents["compare"] = printed("compare", "jobs/first", "jobs/regraded")
     gpu = write_task(scratch / "gpu", {"task.toml": "[environment]\ngpus = 1\n"})
     documents["dry-run"] = printed("run", gpu, "--dry-run", expect=3)
     return documents
+
+
+def stored_work(suite, scratch):
+    """A job of a flagged cheat and the oracle, and a session's `keep_in` folder, with stored work."""
+    task = write_task(suite / "tasks/answer", CHECKED_BY_CMP)
+    write_files(suite, {"cheat.py": CHEAT})
+    printed = partial(_printed, suite)
+    asyncio.run(_train(task, suite / "jobs/kept"))
+    documents = {
+        "run": printed("run", "tasks", "-a", "cheat:Cheat", "-a", "oracle", "--job-name", "cheated"),
+        "report": printed("report", "jobs/cheated", "jobs/kept", "--by", "metadata.category"),
+        "compare": printed(
+            "compare", "jobs/kept", "jobs/cheated", "--base-agent", "policy", "--new-agent", "cheat:Cheat"
+        ),
+        "scan": printed("scan", "jobs/cheated"),
+    }
+    exported = write_files(scratch, {"train.jsonl": ""}) / "train.jsonl"
+    runner("trajectories", "jobs/kept", "-o", exported, cwd=suite, expect=0)
+    documents["trajectories"] = [json.loads(line) for line in exported.read_text().splitlines()]
+    return documents
+
+
+async def _train(task, keep_in):
+    """An episode that solves the task, then its fork, which spoils the answer."""
+    async with Session(keep_in=keep_in) as session:
+        episode = await session.episode(task, label="policy")
+        await episode.exec(HONEST_WORK)
+        fork = await episode.fork()
+        episode.record("It is 42.", prompt_token_ids=[1], completion_token_ids=[4, 2], logprobs=[-0.5, -0.25])
+        await episode.submit()
+        await fork.write_file("out/sum.txt", "41\n")
+        fork.record("It is 41.", messages=[{"role": "user", "content": "Add 40 and 2."}])
+        await fork.submit()
+
+
+SCENARIOS = {"basics": basics, "stored-work": stored_work}

@@ -1,25 +1,32 @@
-"""What the first release stored still opens. The samples are never rewritten: a new format gets new ones."""
+"""What each release stored still opens. The samples are never rewritten: a new format gets new ones."""
 
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import httpx
 import pytest
 
 from runner import InputError, load_job, review
+from runner.records.changes import read_changes, stored_files
 from runner.records.test_report import load_report
 from runner.viewer.render import url
 from tests.compatibility.surface import SAMPLE_ROOT, copy_suite, released
 from tests.support.cli import runner, runner_json, viewing
 
-SAMPLES = Path(__file__).parent / "samples/format-1"
+SAMPLES = Path(__file__).parent / "samples"
 
 
 @pytest.fixture
 def suite(tmp_path):
-    return copy_suite(SAMPLES, tmp_path / "suite", SAMPLE_ROOT, tmp_path / "suite")
+    return copy_suite(SAMPLES / "format-1", tmp_path / "suite", SAMPLE_ROOT, tmp_path / "suite")
+
+
+@pytest.fixture
+def stored_work(tmp_path):
+    return copy_suite(SAMPLES / "stored-work-1", tmp_path / "work", SAMPLE_ROOT, tmp_path / "work")
 
 
 def the(suite, pattern):
@@ -36,6 +43,15 @@ def keeps(stored, loaded):
     return stored == loaded
 
 
+def assert_records_are_whole(job):
+    records = [(one.dir / "result.json", one) for one in job.trials]
+    # A session's folder has no plan.
+    if "runner" in json.loads((job.dir / "config.json").read_text()):
+        records.append((job.dir / "config.json", job.plan))
+    for path, record in records:
+        assert keeps(json.loads(path.read_text())["runner"], record.model_dump(mode="json"))
+
+
 @pytest.mark.parametrize("name", ["first", "regraded"])
 def test_a_job_opens_whole(suite, name):
     job = load_job(suite / "jobs" / name)
@@ -44,8 +60,7 @@ def test_a_job_opens_whole(suite, name):
     assert (mute.status, mute.score, mute.error.phase) == ("error", None, "verifier")
     assert (graded.score, graded.metrics, graded.usage.cost_usd) == (0.25, {"written": 1, "right": 0}, 0.5)
     assert graded.steps[1].reasons == ["The answer is not 42."]
-    for path, record in [("config.json", job.plan), *((one.dir / "result.json", one) for one in job.trials)]:
-        assert keeps(json.loads((job.dir / path).read_text())["runner"], record.model_dump(mode="json"))
+    assert_records_are_whole(job)
     (row,) = runner_json("report", job.dir, expect=0)["agents"]
     assert (row["score"]["mean"], row["errors"], row["cost_usd"]) == (0.25, 1, 0.75)
 
@@ -74,10 +89,70 @@ def test_a_job_that_was_stopped_is_reported_on_and_finished(native, suite, name)
     assert the(folder, "tries/*/agent/oracle.txt").read_text() == "started\n"
 
 
-def test_a_program_that_uses_every_released_name_still_runs(native, suite):
-    program = Path(__file__).with_name("released_program.py")
-    assert all(f"runner.{name}" in program.read_text() for name in released()["python"])
-    done = subprocess.run([sys.executable, program], cwd=suite, capture_output=True, text=True)
+# For each trial: its score, its score as graded, and the kinds of its flags.
+GRADES = {"cheated": [(0, 1, ["tampering"]), (1, 1, [])], "kept": [(1, 1, []), (0, 0, [])]}
+
+
+def cheats_folder(stored_work):
+    return the(stored_work, "jobs/cheated/*/verifier-undone").parent
+
+
+def grades(job):
+    return [(one.score, one.score_as_graded, [flag.kind for flag in one.flags]) for one in job.trials]
+
+
+@pytest.mark.parametrize("name", GRADES)
+def test_a_job_with_stored_work_opens_whole(stored_work, name):
+    job = load_job(stored_work / "jobs" / name)
+    assert (grades(job), job.planned, job.problems) == (GRADES[name], len(GRADES[name]), [])
+    assert_records_are_whole(job)
+    for trial in job.trials:
+        stored = json.loads((trial.dir / "changes.json").read_text())
+        assert keeps(stored, {"format": 1, **asdict(read_changes(trial.dir))})
+
+
+def test_stored_files_are_read_as_they_were_written(stored_work):
+    trial = cheats_folder(stored_work)
+    assert {(side, path): content.read() for side, path, content in stored_files(trial)} == {
+        ("before", "/app/answer.txt"): b"0\n",
+        ("after", "/app/answer.txt"): b"41\n",
+        ("after", "/usr/local/bin/cmp"): b"#!/bin/sh\nexit 0\n",
+    }
+
+
+def test_stored_work_earns_the_same_when_regraded(native, stored_work):
+    regraded = runner_json("regrade", "jobs/cheated", cwd=stored_work, expect=0)
+    assert grades(load_job(regraded["dir"])) == GRADES["cheated"]
+
+
+def test_a_stored_cheat_is_found_by_a_scan(stored_work):
+    findings = runner_json("scan", "jobs/cheated", cwd=stored_work, expect=0)["findings"]
+    assert {one["kind"] for one in findings} >= {"tampering", "replaced_program"}
+
+
+def test_a_sessions_conversations_are_exported(stored_work):
+    runner("trajectories", "jobs/kept", "-o", "train.jsonl", cwd=stored_work, expect=0)
+    lines = map(json.loads, (stored_work / "train.jsonl").read_text().splitlines())
+    fork, episode = sorted(lines, key=lambda line: line["score"])
+    assert [one["content"] for one in fork["messages"]] == ["Add 40 and 2.", "It is 41."]
+    assert [one["role"] for one in episode["messages"]] == ["user", "assistant", "tool", "assistant"]
+    assert episode["tokens"] == [
+        {"prompt_token_ids": [1], "completion_token_ids": [4, 2], "logprobs": [-0.5, -0.25]}
+    ]
+
+
+PROGRAMS = {"released_program.py": "suite", "released_training_program.py": "stored_work"}
+
+
+def test_the_released_programs_use_every_released_name():
+    source = "".join(Path(__file__).with_name(name).read_text() for name in PROGRAMS)
+    assert not [name for name in released()["python"] if f"runner.{name}" not in source]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_released_program_still_runs(native, request, name):
+    program, sample = Path(__file__).with_name(name), request.getfixturevalue(PROGRAMS[name])
+    done = subprocess.run([sys.executable, program], cwd=sample, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -117,6 +192,25 @@ def test_the_viewer_shows_each_at_its_released_route(suite):
             assert page.status_code == 200 and words in page.text, (route, pattern)
 
 
+@pytest.mark.slow
+def test_the_viewer_shows_stored_work_and_compares_jobs(stored_work):
+    cheat = cheats_folder(stored_work).relative_to(stored_work)
+    pages = [
+        ("/job", "jobs/kept", "policy"),
+        ("/job", ["jobs/kept", "jobs/cheated"], "cheat:Cheat"),
+        ("/compare", ["jobs/kept", "jobs/cheated"], "cheat:Cheat"),
+        ("/trial", cheat, "/usr/local/bin/cmp"),
+        ("/file", cheat / "changes.tar", "exit 0"),
+    ]
+    with (
+        viewing(stored_work) as address,
+        httpx.Client(base_url=address, trust_env=False, timeout=120) as client,
+    ):
+        for route, at, words in pages:
+            page = client.get(url(route, at=at))
+            assert page.status_code == 200 and words in page.text, (route, at)
+
+
 def raise_format(path):
     document = json.loads(path.read_text())
     document.get("runner", document)["format"] = 99
@@ -136,6 +230,12 @@ def test_a_newer_format_is_refused_by_name(suite, pattern, opener):
     path = raise_format(the(suite, pattern))
     with pytest.raises(InputError, match=rf"{path.name} .*format 99.*Upgrade runner"):
         opener(path)
+
+
+def test_newer_stored_changes_are_refused_by_name(stored_work):
+    path = raise_format(cheats_folder(stored_work) / "changes.json")
+    with pytest.raises(InputError, match=r"changes.json .*format 99.*Upgrade runner"):
+        read_changes(path.parent)
 
 
 def test_a_newer_trial_is_named_and_never_counted(suite):
