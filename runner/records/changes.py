@@ -9,7 +9,7 @@ import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from runner.common.errors import InputError
 
@@ -73,12 +73,18 @@ def read_changes(step: Path) -> StoredChanges | None:
             raise InputError(
                 f"{path} is in format {version}, and this runner reads {FORMAT}. Upgrade runner."
             )
-        changes = [FileChange(**{**one, "owner": tuple(one["owner"])}) for one in document["changes"]]
+        changes = list(map(_change, document["changes"]))
         return StoredChanges(
             changes, document["complete"], document["masked"], document["not_stored"], document["baseline"]
         )
     except (OSError, ValueError, TypeError, KeyError, RecursionError):
         raise InputError(f"{path} is damaged. Restore it, or move it away.") from None
+
+
+def _change(stored: dict[str, Any]) -> FileChange:
+    """A key that a later runner added is passed over."""
+    known = {key: stored[key] for key in FileChange.__dataclass_fields__ if key in stored}
+    return FileChange(**{**known, "owner": tuple(stored["owner"])})
 
 
 def stored_files(step: Path) -> Iterator[tuple[Side, str, IO[bytes]]]:
