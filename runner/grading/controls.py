@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from runner.common.cancel import Cancel
 from runner.environment.host import Host
 from runner.grading.grading import Grading
-from runner.grading.outage import Sign
+from runner.grading.outage import OutageSign
 from runner.grading.tampering.needs import Needs
 
 MOST_REMEMBERED = 1024
@@ -21,7 +21,7 @@ class Control:
     """One step of the oracle."""
 
     grading: Grading
-    signs: Sequence[Sign]
+    signs: Sequence[OutageSign]
     # It lost credit in a way that the network may have caused, so it says nothing about a later time.
     met_outage: bool
     # The solution changed nothing.

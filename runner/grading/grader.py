@@ -11,7 +11,7 @@ from runner.environment.support import is_root
 from runner.grading.controls import Control, Controls
 from runner.grading.forgery import early_stop, forged_files
 from runner.grading.grading import Grading
-from runner.grading.outage import Sign, VerifierOutage, find_signs
+from runner.grading.outage import OutageSign, VerifierOutage, find_signs
 from runner.grading.rewards import REWARD_FILES, Verdict
 from runner.grading.scoring import reaches, zero_rewards
 from runner.grading.tampering.needs import Needs
@@ -114,12 +114,12 @@ class Grader:
 
     # An outage is never a zero.
 
-    def _signs(self, grading: Grading) -> list[Sign]:
+    def _signs(self, grading: Grading) -> list[OutageSign]:
         if reaches(grading.credit, 1):
             return []
         return find_signs(grading.output, grading.relay_failures, self._tests, self._instructions)
 
-    def _may_pass(self, signs: Sequence[Sign]) -> bool:
+    def _may_pass(self, signs: Sequence[OutageSign]) -> bool:
         """Whether these could be signs of a fault that comes and goes."""
         return _is_online(self._step, self._work) and any(sign.kind != "missing" for sign in signs)
 

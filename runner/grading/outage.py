@@ -28,7 +28,7 @@ _MISSING = re.compile(
 
 
 @dataclass(frozen=True)
-class Sign:
+class OutageSign:
     kind: Literal["network", "installer", "missing"]
     # The command or module that is missing.
     name: str = ""
@@ -38,7 +38,7 @@ class Sign:
 class VerifierOutage(TaskFailure):
     """The tests could not run, whatever the work."""
 
-    def __init__(self, sign: Sign, *, retryable: bool, oracle_too: bool = True) -> None:
+    def __init__(self, sign: OutageSign, *, retryable: bool, oracle_too: bool = True) -> None:
         whom = ", for the oracle either" if oracle_too else ""
         fix = "Check the network, then resume." if retryable else "Put what they need in the image."
         super().__init__(
@@ -47,21 +47,21 @@ class VerifierOutage(TaskFailure):
         self.retryable = retryable
 
 
-def find_signs(output: str, relay: Iterable[str], tests: TestScripts, instructions: str) -> list[Sign]:
+def find_signs(output: str, relay: Iterable[str], tests: TestScripts, instructions: str) -> list[OutageSign]:
     """The first sign of each sort, in the tests' output or among the connections that the relay failed."""
-    signs = [Sign("network", line=f"runner's relay {line}") for line in relay]
+    signs = [OutageSign("network", line=f"runner's relay {line}") for line in relay]
     for line in (line.rstrip()[:LONGEST_LINE] for line in output.splitlines()):
         if _INSTALLER.match(line):
-            signs.append(Sign("installer", line=line))
+            signs.append(OutageSign("installer", line=line))
         elif _NETWORK.search(line):
-            signs.append(Sign("network", line=line))
+            signs.append(OutageSign("network", line=line))
         elif match := _MISSING.search(line):
             name = next(filter(None, match.groups())).rpartition("/")[2]
             # What the instructions name was the agent's to make.
             for_tests = name in TOOLS or not re.search(rf"\b{re.escape(name)}\b", instructions)
             fetched = (name in TOOLS and tests.download) or (for_tests and tests.hide_installs)
             if fetched or name.lower() in tests.installs:
-                signs.append(Sign("installer", line=line))
+                signs.append(OutageSign("installer", line=line))
             elif for_tests:
-                signs.append(Sign("missing", name, line))
+                signs.append(OutageSign("missing", name, line))
     return sorted(dict.fromkeys(signs), key=lambda sign: ("network", "installer", "missing").index(sign.kind))
