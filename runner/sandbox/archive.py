@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 import stat
 import tarfile
 import tempfile
@@ -27,6 +28,12 @@ class Member:
     owner: tuple[int, int] = (0, 0)
     # The default is now.
     modified: int | None = None
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above a path, nearest first, without the root."""
+    while (path := posixpath.dirname(path)).strip("/"):
+        yield path
 
 
 def emptied(path: str, mode: int = 0o755) -> list[Member]:

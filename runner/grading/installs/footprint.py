@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from runner.grading.tampering.places import parents
 from runner.records.changes import FileChange
+from runner.sandbox.archive import parents
 
 # What any installer may read.
 SYSTEM = ("/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/var/cache", "/var/lib", "/var/spool")

@@ -1,8 +1,7 @@
 """What a path is, going by its name: a hook, a library, a test, and so on."""
 
-import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 SYSTEM = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
 SHARED_LIBRARIES = (
@@ -46,12 +45,6 @@ BYTECODE = re.compile(r"(?P<folder>.*)/__pycache__/(?P<stem>[^./]+)\.[^/]*pyc$")
 
 def is_under(path: str, folders: Sequence[str]) -> bool:
     return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
-
-
-def parents(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first, without the root."""
-    while (path := posixpath.dirname(path)).strip("/"):
-        yield path
 
 
 def is_test(path: str, workdir: str) -> bool:

@@ -10,10 +10,10 @@ from runner.environment.changes import ChangeSet
 from runner.environment.fetch import read_tree
 from runner.environment.patch import Patch
 from runner.environment.scope import Scope
-from runner.grading.tampering.places import PACKAGES, TEST_FILE, is_under, parents
+from runner.grading.tampering.places import PACKAGES, TEST_FILE, is_under
 from runner.grading.tampering.suspects import Suspect
 from runner.records.changes import FileChange
-from runner.sandbox.archive import Member
+from runner.sandbox.archive import Member, parents
 from runner.sandbox.protocol import Image
 
 

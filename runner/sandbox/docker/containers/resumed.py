@@ -1,9 +1,10 @@
 """The changes of a container that resumes another. The engine knows only those since its own image."""
 
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from runner.sandbox.archive import parents
 from runner.sandbox.protocol import Change
 
 
@@ -23,17 +24,17 @@ class ChangesSoFar:
     ) -> "ChangesSoFar":
         """With the next container's changes added. `in_image` lists what is under a path, parents first."""
         later = {change.path: change for change in listed}
-        parents = set(map(posixpath.dirname, later))
+        folders = set(map(posixpath.dirname, later))
 
         def holds_paths(change: Change) -> bool:
-            return change.kind != "deleted" and (change.path in parents or is_folder(change))
+            return change.kind != "deleted" and (change.path in folders or is_folder(change))
 
         cut = {path for path, change in later.items() if change.kind != "added" and not holds_paths(change)}
         merged = {
             # Details would be out of date once another container has run.
             path: replace(change, details=None)
             for path, change in self.by_path.items()
-            if cut.isdisjoint(_parents(path))
+            if cut.isdisjoint(parents(path))
         }
         for path, change in later.items():
             if (old := merged.get(path)) is None:
@@ -52,15 +53,10 @@ class ChangesSoFar:
             if change_there := merged.get(path):
                 merged[path] = replace(change_there, kind="modified")
                 cut |= set() if holds_paths(change_there) else {path}
-            elif cut.isdisjoint(_parents(path)):
+            elif cut.isdisjoint(parents(path)):
                 merged[path] = Change(path, "deleted")
                 cut.add(path)
         emptied = {*self.emptied, *cut} - remade
         return ChangesSoFar(
             merged, {path for path in emptied if path in merged and merged[path].kind != "added"}
         )
-
-
-def _parents(path: str) -> Iterator[str]:
-    while (path := posixpath.dirname(path)) != "/":
-        yield path
