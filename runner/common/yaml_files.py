@@ -32,10 +32,6 @@ class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mis
 class _DecimalLoader(Loader):
     """As in YAML 1.2, 010 is ten. Compose's dialect does not build on this, since its modes are octal."""
 
-    def resolve(self, kind: type, value: str, implicit: Any) -> str:
-        padded = kind is yaml.ScalarNode and implicit[0] and ZERO_PADDED.fullmatch(value)
-        return f"{_TAG}int" if padded else super().resolve(kind, value, implicit)
-
     def construct_int(self, node: yaml.ScalarNode) -> Any:
         padded = ZERO_PADDED.fullmatch(node.value)
         return int(node.value.replace("_", "")) if padded else self.construct_yaml_int(node)

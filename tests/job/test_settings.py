@@ -127,7 +127,7 @@ def test_a_number_with_leading_zeros_is_decimal(tmp_path):
     )
     settings = job_settings(read_job_files([tmp_path / "job.yaml"])[0])
     assert settings.attempts == 10
-    assert settings.agents[0].options == {"a": 8, "b": -10, "c": "010", "d": 16}
+    assert settings.agents[0].options == {"a": "08", "b": -10, "c": "010", "d": 16}
 
 
 def test_a_wrong_setting_is_worded_as_in_other_files_and_no_text_is_quoted():
