@@ -1,5 +1,6 @@
 """A first command is spawned, a second forked, and an agent's later ones forked ahead. None may differ."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,8 @@ def signal_the_next_spare(sandbox, name):
 @pytest.mark.parametrize("user", ["root", "nobody"])
 def test_a_command_starts_in_the_same_state_as_a_forked_one(sandbox, user):
     states = [agent(sandbox, STATE, user=user, stdin=b"input", env={"A": "b"}) for _ in range(4)]
-    # glibc's posix_spawn leaves ignored the two signals that it keeps for its own use.
-    states[0] = states[0].replace("SigIgn:\t0000000180000000", "SigIgn:\t0000000000000000")
+    # glibc's posix_spawn leaves ignored the two signals that it keeps for its own use, 32 and 33.
+    states = [re.sub(r"(SigIgn:\t0{7})[01][08]", r"\g<1>00", state) for state in states]
     for state in states[1:]:
         assert state.splitlines() == states[0].splitlines()
 
