@@ -122,7 +122,7 @@ class Section(StrictModel):
         if not isinstance(data, Mapping):
             return handler(data)
         fields = cls.model_fields
-        unknown = [key for key in data if key not in fields or key in cls.derived]
+        unknown = dict.fromkeys(key for key in data if key not in fields or key in cls.derived)
         known = {key: value for key, value in data.items() if key not in unknown and value is not None}
         faults = [cls._unknown(str(key)) for key in unknown]
         for key in data:
