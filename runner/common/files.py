@@ -108,18 +108,21 @@ def writing_atomic(path: Path, *, durable: bool = False) -> Iterator[IO[str]]:
 
 
 def write_json(path: Path, document: object, *, durable: bool = False) -> None:
-    write_atomic(path, _indented(document) + "\n", durable=durable)
+    write_atomic(path, json_text(document), durable=durable)
 
 
-def _indented(document: object) -> str:
-    """The document as indented JSON. Python's encoder is ten times slower, so it gets only the odd cases."""
+def json_text(document: object) -> str:
+    """The document as a file of indented JSON.
+
+    Python's encoder is ten times slower and leaves reference cycles, so it gets only the odd cases.
+    """
     from pydantic_core import to_json
 
     with suppress(ValueError):
         quick = to_json(document, indent=2)
         if quick.isascii() and b"NaN" not in quick and b"Infinity" not in quick:
-            return quick.decode()
-    return json.dumps(document, indent=2, allow_nan=False)
+            return quick.decode() + "\n"
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 
 def refuse_newer(document: object, known: int, source: object) -> None:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from runner.common import locks
 from runner.common.errors import InputError
-from runner.common.files import write_json
+from runner.common.files import json_text, write_json
 from runner.common.strict import damage
 from runner.records import to_harbor
 from runner.records.plan import Plan
@@ -59,11 +59,10 @@ def new_trial_folder(job: Path, task: str) -> Path:
 def write_trial(folder: Path, result: TrialResult) -> None:
     """Write a trial's files. `result.json` goes last: a folder without it is a trial that did not finish."""
     document = to_harbor.trial_document(result, folder)
-    (folder / "config.json").write_text(json.dumps(document["config"], indent=2) + "\n")
+    (folder / "config.json").write_text(json_text(document["config"]))
     if result.status == "graded":
         score = {} if result.score is None else {"reward": result.score}
-        rewards = json.dumps({**result.metrics, **score}, indent=2, allow_nan=False)
-        (folder / "reward.json").write_text(rewards + "\n")
+        (folder / "reward.json").write_text(json_text({**result.metrics, **score}))
     if result.error:
         (folder / "exception.txt").write_text(f"{result.error.cause}\n", "utf-8", "backslashreplace")
     write_json(folder / "result.json", {**document, "runner": result.model_dump(mode="json")}, durable=True)
