@@ -1,6 +1,7 @@
 """Run each topic's `measure()` and print its figures as a Markdown table."""
 
 import importlib
+import os
 import pkgutil
 import sys
 
@@ -16,6 +17,8 @@ def row(figure: Figure) -> str:
 
 
 def main() -> None:
+    # An engine that is there for the race would otherwise become every topic's back end.
+    os.environ.setdefault("RUNNER_BACKEND", "native")
     names = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name != "__main__"]
     modules = {name: importlib.import_module(f"benchmarks.{name}") for name in names}
     topics = {name: module.measure for name, module in modules.items() if hasattr(module, "measure")}
