@@ -94,6 +94,11 @@ def _rules(column: int, fake_chown: bool) -> Program:
     for number in (*(numbers[column] for numbers in _REFUSED.values()), *_REFUSED_EVERYWHERE):
         if number is not None:
             rules[number] = _REFUSE
+    if column != _I386:
+        # An init mounts one sandbox after another, and a filter for each would be slow to install.
+        high, low = divmod(linux.KEY, 1 << 32)
+        with_key = _argument(5) + _when(low, _argument(5, high=True) + _when(high, _ALLOW)) + _REFUSE
+        rules |= dict.fromkeys(linux.KEYED_CALLS, with_key)
     for number in _CHOWNS[column]:
         rules[number] = (
             _answer(0) if fake_chown else _ignore_unmapped(2 if number == _CHOWN_AT[column] else 1)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import signal
 import socket
-from _queue import SimpleQueue
-from collections.abc import Callable
 
 from ...overlay import closing
 from . import linux, rootfs, sockets, wire
-from .confine import filter_calls
 from .reuse import Reuse
 from .server import Server
 from .wire import Channel
@@ -22,8 +18,8 @@ if TYPE_CHECKING:
 
 
 class Init:
-    def __init__(self, call_filter: bytes, single_id: bool) -> None:
-        self._filter, self._single_id = call_filter, single_id
+    def __init__(self, single_id: bool) -> None:
+        self._single_id = single_id
 
     def run(self, channel: Channel, plan: dict[str, Any]) -> None:
         """Serve the sandbox that the supervisor was asked for, then those that the runner asks this for."""
@@ -49,21 +45,15 @@ class Init:
         fds = channel.take_fds()
         self._enter(plan, fds.pop(0) if plan["beside"] else None)
         limits = {**plan["limits"], "cgroups": fds[: plan["cgroups"]], "own_cgroups": fds[plan["cgroups"] :]}
-
-        def filtered() -> None:
-            filter_calls(self._filter)
-            server = Server(limits, plan["lent"], self._single_id)
-            control, theirs = wire.control_pair()
-            given = [theirs.detach(), linux.pidfd_open(os.getpid()), *for_runner]
-            with control:
-                with channel:
-                    channel.send(None, given)
-                for fd in given:
-                    os.close(fd)
-                server.serve(control)
-
-        # The filter binds that thread and all that it starts. This one stays able to mount the next sandbox.
-        _on_a_thread(filtered)
+        server = Server(limits, plan["lent"], self._single_id)
+        control, theirs = wire.control_pair()
+        given = [theirs.detach(), linux.pidfd_open(os.getpid()), *for_runner]
+        with control:
+            with channel:
+                channel.send(None, given)
+            for fd in given:
+                os.close(fd)
+            server.serve(control)
         for fd in fds:
             os.close(fd)
 
@@ -83,19 +73,3 @@ class Init:
         if borrowed:
             with closing(os.open("/", os.O_PATH)) as root:
                 sockets.link(root, borrowed)
-
-
-def _on_a_thread(work: Callable[[], None]) -> None:
-    """Do `work` on a new thread, wait for it, and raise what it raised."""
-    ended: SimpleQueue[Exception | None] = SimpleQueue()
-
-    def run() -> None:
-        try:
-            work()
-            ended.put(None)
-        except Exception as error:
-            ended.put(error)
-
-    _thread.start_new_thread(run, ())
-    if error := ended.get():
-        raise error

@@ -18,8 +18,12 @@ SET_DEATH_SIGNAL, SET_DUMPABLE, SET_NAME, SET_SECCOMP, DROP_BOUNDING, SET_SUBREA
 
 MACHINE = os.uname().machine
 MACHINES = ("x86_64", "aarch64")
-_CLONE, _PIVOT_ROOT, _SET_GROUPS = (56, 155, 116) if MACHINE == "x86_64" else (220, 41, 159)
+_CLONE, _SET_GROUPS = (56, 116) if MACHINE == "x86_64" else (220, 159)
+_MOUNT, _UNMOUNT, _PIVOT_ROOT, _SETNS = (165, 166, 155, 308) if MACHINE == "x86_64" else (40, 39, 41, 268)
 _OPEN_TREE, _MOVE_MOUNT, _OPENAT2, _MOUNT_SETATTR = 428, 429, 437, 442
+# The filter lets these through if their sixth argument, which none of them uses, is the secret KEY.
+KEYED_CALLS = (_MOUNT, _UNMOUNT, _PIVOT_ROOT, _SETNS, _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR)
+KEY = int.from_bytes(os.urandom(8))
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 _AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
 _NO_MAGIC_LINKS, _IN_ROOT = 0x2, 0x10
@@ -29,17 +33,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 # Looked up now, so that each forked process need not. Off Linux they are missing, and never called.
 _FUNCTIONS: dict[str, Any] = {
     name: getattr(_libc, name, None)
-    for name in (
-        "syscall",
-        "unshare",
-        "setns",
-        "mount",
-        "umount2",
-        "prctl",
-        "syncfs",
-        "signalfd",
-        "sigprocmask",
-    )
+    for name in ("syscall", "unshare", "prctl", "syncfs", "signalfd", "sigprocmask")
 }
 
 
@@ -55,6 +49,10 @@ def _call(function: str, subject: str, *arguments: int | str | bytes | None) -> 
     return result
 
 
+def _keyed_call(subject: str, number: int, *arguments: int | str | bytes | None) -> int:
+    return _call("syscall", subject, number, *arguments, *[None] * (5 - len(arguments)), KEY)
+
+
 def clone(namespaces: int) -> int:
     """Fork into new namespaces. Neither side may have threads; the child may use `os.fork` to get some."""
     return _call("syscall", "making namespaces", _CLONE, namespaces | _SIGCHLD, 0, 0, 0, 0)
@@ -65,7 +63,7 @@ def unshare(namespaces: int) -> None:
 
 
 def setns(fd: int, kind: int) -> None:
-    _call("setns", "joining a namespace", fd, kind)
+    _keyed_call("joining a namespace", _SETNS, fd, kind)
 
 
 def set_thread_groups(groups: list[int]) -> None:
@@ -87,43 +85,43 @@ def prctl(option: int, first: int | bytes, second: int | bytes = 0) -> None:
 
 
 def mount(kind: str, target: str, flags: int = 0, options: str = "") -> None:
-    _call("mount", f"mounting {kind}", kind, target, kind, flags, options)
+    _keyed_call(f"mounting {kind}", _MOUNT, kind, target, kind, flags, options)
 
 
 def bind(source: str, target: str, flags: int = 0) -> None:
-    _call("mount", f"binding {source}", source, target, None, BIND | flags, None)
+    _keyed_call(f"binding {source}", _MOUNT, source, target, None, BIND | flags)
 
 
 def move(source: str, target: str) -> None:
-    _call("mount", f"moving {source}", source, target, None, MOVE, None)
+    _keyed_call(f"moving {source}", _MOUNT, source, target, None, MOVE)
 
 
 def make_mounts_private() -> None:
-    _call("mount", "making mounts private", None, "/", None, RECURSIVE | PRIVATE, None)
+    _keyed_call("making mounts private", _MOUNT, None, "/", None, RECURSIVE | PRIVATE)
 
 
 def make_read_only(target: str) -> None:
     attributes = struct.pack("QQQQ", 1, 0, 0, 0)
-    _call("syscall", target, _MOUNT_SETATTR, _AT_CWD, target, _AT_RECURSIVE, attributes, len(attributes))
+    _keyed_call(target, _MOUNT_SETATTR, _AT_CWD, target, _AT_RECURSIVE, attributes, len(attributes))
 
 
 def unmount(target: str) -> None:
-    _call("umount2", f"unmounting {target}", target, 2)
+    _keyed_call(f"unmounting {target}", _UNMOUNT, target, 2)
 
 
 def detached_bind(fd: int) -> int:
     """A bind mount of the open file, for `attach` to place, in this mount namespace or another."""
-    return _call("syscall", "open_tree", _OPEN_TREE, fd, "", 1 | os.O_CLOEXEC | _AT_EMPTY_PATH)
+    return _keyed_call("open_tree", _OPEN_TREE, fd, "", 1 | os.O_CLOEXEC | _AT_EMPTY_PATH)
 
 
 def attach(mount_fd: int, folder: int, name: str) -> None:
     """Place a detached mount over `name`. If that is a link, it is covered, not followed."""
-    _call("syscall", name, _MOVE_MOUNT, mount_fd, "", folder, name, 0x4)
+    _keyed_call(name, _MOVE_MOUNT, mount_fd, "", folder, name, 0x4)
 
 
 def pivot_here() -> None:
     """Make the working directory the root, and drop every mount outside it."""
-    _call("syscall", "pivot_root", _PIVOT_ROOT, ".", ".")
+    _keyed_call("pivot_root", _PIVOT_ROOT, ".", ".")
     unmount(".")
     os.chdir("/")
 

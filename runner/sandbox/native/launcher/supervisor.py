@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ...overlay import closing
 from . import bridge, linux, wire
-from .confine import build_filter, drop_capabilities
+from .confine import build_filter, drop_capabilities, filter_calls
 from .init import Init
 from .transfer import ID_COUNT
 from .wire import Channel
@@ -79,6 +79,7 @@ class Launcher:
         # From here on nothing in a sandbox can open this process's files or memory, or its init's.
         linux.prctl(linux.SET_DUMPABLE, 0)
         drop_capabilities()
+        filter_calls(self._filter)
         self._control, theirs = wire.control_pair()
         with channel, theirs:
             channel.send(None, [theirs.fileno()])
@@ -92,7 +93,7 @@ class Launcher:
             linux.unshare(linux.NEWPID)
         if os.fork() == 0:
             self._control.close()
-            _run_as_child(channel, lambda: Init(self._filter, self._single_id).run(channel, plan))
+            _run_as_child(channel, lambda: Init(self._single_id).run(channel, plan))
         # Later children stay in this outer namespace, where they see the first one's processes unseen.
         with closing(linux.pidfd_open(os.getpid())) as myself:
             linux.setns(myself, linux.NEWPID)
