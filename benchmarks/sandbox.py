@@ -20,8 +20,8 @@ SOAK_TRIALS = int(os.environ.get("BENCH_SOAK_TRIALS", "1000"))
 def _step(backend: Backend, image: Image, script: str, output: str) -> Sandbox:
     sandbox = backend.start(SandboxSpec(image), [Member("/job/run.sh", script.encode())])
     _shell(sandbox, ". /job/run.sh")
-    with sandbox.get(output) as stream:
-        assert b"42\n" in stream.read()
+    with sandbox.get(output) as files:
+        assert b"42\n" in b"".join(content.read() for _, content in files)
     return sandbox
 
 

@@ -54,7 +54,7 @@ class Script(Agent):
 
     def files(self, task: Task, step: Step) -> Sequence[Member]:
         source = self.source(task, step)
-        members = emptied("/solution")
+        members = [emptied("/solution")]
         if source.is_dir():
             members += (one for one in bundle_files(list_files(source), "/solution") if one.path != SOLVE)
         for name, folder in self.libraries(task).items():

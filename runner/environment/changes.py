@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from runner.common import limits
-from runner.environment.fetch import members
+from runner.environment.fetch import below_top
 from runner.records.changes import FileChange
 from runner.sandbox.archive import Member
 from runner.sandbox.protocol import Change, Sandbox
@@ -82,15 +82,15 @@ class ChangeSet:
 
     def _fetch(self, sandbox: Sandbox, top: str, unread: dict[str, Change], *, whole: bool) -> None:
         """Read one path, or all that is under it as far as the first file that there is no room for."""
-        with suppress(FileNotFoundError), sandbox.get(top) as stream:
-            for name, info, archive in members(stream):
-                path = posixpath.join(top, name).rstrip("/")
+        with suppress(FileNotFoundError), sandbox.get(top) as files:
+            for info, content in files:
+                path = posixpath.join(top, below_top(info.name)).rstrip("/")
                 if path in unread and not info.islnk():
                     mode = info.mode | (stat.S_IFREG if info.isreg() else _TAR_TYPES.get(info.type, 0))
                     self.by_path[path] = _described(
                         unread.pop(path), mode, info.uid, info.gid, info.size, int(info.mtime), info.linkname
                     )
-                    if info.isreg() and (content := archive.extractfile(info)):
+                    if info.isreg():
                         self._keep(path, content)
                 if not whole or info.size > max(self._bytes_left, limits.MIB) or self._files_left <= 0:
                     return

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -14,7 +14,7 @@ from typing import IO, Literal
 
 from runner.common import limits
 from runner.sandbox.archive import Member
-from runner.sandbox.protocol import Container, SandboxError, SandboxWrecked
+from runner.sandbox.protocol import Container, Files, SandboxWrecked
 
 DEEPEST = 128
 LATEST = 2**32 - 1
@@ -58,26 +58,16 @@ class Fetched:
     owners: dict[str, int] = field(default_factory=dict)
 
 
-def members(stream: IO[bytes]) -> Iterator[tuple[str, tarfile.TarInfo, tarfile.TarFile]]:
-    """Each member of what `Container.get` gave, with its path below the first."""
-    try:
-        with tarfile.open(fileobj=stream, mode="r|") as archive:
-            while member := archive.next():
-                yield below_top(member.name), member, archive
-    except tarfile.TarError as error:
-        raise SandboxError(f"Files could not be read out of the sandbox: {error}.") from None
-
-
 def small_file(container: Container, path: str) -> bytes | None:
     """The first MiB of a regular file, or None if there is no such file."""
-    with suppress(FileNotFoundError), container.get(path) as stream:
-        for _, info, archive in members(stream):
-            file = archive.extractfile(info) if info.isreg() else None
-            return file.read(limits.MIB) if file else None
+    with suppress(FileNotFoundError), container.get(path) as files:
+        info, content = next(files)
+        return content.read(limits.MIB) if info.isreg() else None
     return None
 
 
 def below_top(name: str) -> str:
+    """The path of a file that `Container.get` gave, from the first that it gave."""
     return name.strip("/").partition("/")[2]
 
 
@@ -88,10 +78,10 @@ def fetch(container: Container, path: str, place: Callable[[str], Path | None], 
     """
     fetched = Fetched()
     try:
-        with container.get(path) as stream:
+        with container.get(path) as files:
             sizes: dict[str, int] = {}
-            for name, member, archive in members(stream):
-                if not name:
+            for member, content in files:
+                if not (name := below_top(member.name)):
                     plain = member.isreg() or member.isdir()
                     fetched.kind = "refused" if not plain else "directory" if member.isdir() else "file"
                 sizes[name] = sizes.get(below_top(member.linkname), 0) if member.islnk() else member.size
@@ -100,24 +90,23 @@ def fetch(container: Container, path: str, place: Callable[[str], Path | None], 
                 if target:
                     fetched.owners[name] = member.uid
                     fetched.links.update({name: member.linkname} if member.issym() else {})
-                if target and (why := _save(archive, member, target, place)):
+                if target and (why := _save(member, content, target, place)):
                     fetched.dropped[name] = why
     except FileNotFoundError:
         if fetched.kind != "missing":
             raise
-    except tarfile.TarError as error:
-        raise SandboxError(f"{path} could not be read out of the sandbox: {error}.") from None
     return fetched
 
 
-def read_tree(stream: IO[bytes], path: str, folder: Path, *, exact: bool = False) -> list[Member]:
+def read_tree(files: Files, path: str, folder: Path, *, exact: bool = False) -> list[Member]:
     """What the task's author put under `path`, with modes, owners and links. Contents go to `folder`.
 
     `exact` makes it an exact copy: `path` itself, every folder and the files' times are kept too.
     """
     found: dict[str, Member] = {}
     limit = CopyLimit()
-    for name, info, archive in members(stream):
+    for info, content in files:
+        name = below_top(info.name)
         limit.take(path, info.size)
         member = Member(name, mode=info.mode & 0o7777, owner=(info.uid, info.gid))
         if info.islnk():
@@ -126,10 +115,10 @@ def read_tree(stream: IO[bytes], path: str, folder: Path, *, exact: bool = False
             found[name] = replace(member, link=info.linkname)
         elif info.isdir():
             found[name] = member
-        elif info.isreg() and (source := archive.extractfile(info)):
+        elif info.isreg():
             blob = folder / str(len(found))
             with blob.open("wb") as file:
-                shutil.copyfileobj(source, file)
+                shutil.copyfileobj(content, file)
             found[name] = replace(member, content=blob, modified=int(info.mtime) if exact else None)
     # A folder made only on the way to a file must not reset the image's own, such as /tmp.
     parents = {name.rpartition("/")[0] for name in found}
@@ -146,7 +135,7 @@ def _is_safe(name: str) -> bool:
 
 
 def _save(
-    archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path, place: Callable[[str], Path | None]
+    member: tarfile.TarInfo, content: IO[bytes], target: Path, place: Callable[[str], Path | None]
 ) -> NotCopied | None:
     """Returns what the member is, if that keeps it from being saved."""
     if member.issym():
@@ -164,9 +153,9 @@ def _save(
             if original is None or not original.is_file():
                 return NotCopied.HARD_LINK
             shutil.copy2(original, target)
-        elif source := archive.extractfile(member):
+        else:
             with target.open("xb") as file:
-                shutil.copyfileobj(source, file)
+                shutil.copyfileobj(content, file)
                 file.flush()
                 # Never set-uid, never open to others' writing, and always ours to read.
                 os.fchmod(file.fileno(), member.mode & 0o775 | stat.S_IRUSR)

@@ -25,7 +25,7 @@ from runner.environment.network import NetworkAccess
 from runner.environment.settings import TrialSettings
 from runner.environment.support import NO_SECOND_USER, is_root
 from runner.records.trial import Phase, Span, now, step_folder
-from runner.sandbox.archive import Member, bundle_files, emptied
+from runner.sandbox.archive import Member, bundle_files
 from runner.sandbox.image.health import await_healthy
 from runner.sandbox.protocol import Command, Container, Exit, Image, Sandbox, SandboxSpec
 
@@ -209,10 +209,7 @@ def is_wrecked(sandbox: Sandbox) -> bool:
 
 
 def log_folders(*, empty: Collection[str] = ()) -> list[Member]:
-    members = [Member("/logs")]
-    for folder in LOG_FOLDERS:
-        members += emptied(folder, 0o777) if folder in empty else [Member(folder, mode=0o777)]
-    return members
+    return [Member("/logs"), *(Member(folder, mode=0o777, emptied=folder in empty) for folder in LOG_FOLDERS)]
 
 
 def folder_contents(folder: Path | None, path: str) -> list[Member]:

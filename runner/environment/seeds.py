@@ -28,7 +28,7 @@ def generate(scope: Scope, image: Image, folder: Path) -> list[Member]:
     task, log = scope.task, scope.folder / "seed.log"
     assert task.generator
     files = [
-        *emptied("/out", 0o777),
+        emptied("/out", 0o777),
         *folder_contents(task.generator.parent, "/seed"),
         script(task.generator, GENERATE),
         *libraries(task.uses),
@@ -43,8 +43,8 @@ def generate(scope: Scope, image: Image, folder: Path) -> list[Member]:
     if ended.code or ended.timed_out:
         raise TaskFailure("SeedError", f"{task.generator} {how_it_ended(ended, timeout)}.", last_lines(log))
     try:
-        with sandbox.get("/out") as stream:
-            written = read_tree(stream, "/out", folder)
+        with sandbox.get("/out") as out:
+            written = read_tree(out, "/out", folder)
     except FileNotFoundError:
         raise TaskFailure("SeedError", f"{task.generator} removed /out. Write the data there.") from None
     sandbox.end()

@@ -57,7 +57,8 @@ class Collected:
             if entry.status not in ("ok", "empty") or not saved.exists():
                 continue
             if saved.is_dir():
-                yield from emptied(path, 0o777 if path == ALWAYS else 0o755) if path.strip("/") else ()
+                if path.strip("/"):
+                    yield emptied(path, 0o777 if path == ALWAYS else 0o755)
                 yield from map(_as_saved, host_tree(saved, path))
                 yield from (Member(f"{path}/{name}", link=link) for name, link in entry.links.items())
             else:

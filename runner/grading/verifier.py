@@ -208,7 +208,7 @@ class Verifier:
     def _over_agents_files(self, work: Work) -> list[Member]:
         return [
             *work.patch.members(),
-            *emptied("/tests"),
+            emptied("/tests"),
             *work.image_tests,
             *self._test_files(work.step),
             *work.agent_logs,
@@ -234,7 +234,7 @@ class Verifier:
         """What was collected at earlier steps, read-only, leaving out the first `after`."""
         # In the first step too, where the agent could have made one up.
         if len(self.scope.task.steps) > 1 and not after:
-            yield from emptied("/history")
+            yield emptied("/history")
         for name, collected in list(self.history.items())[after:]:
             yield Member(f"/history/{name}")
             for member in collected.members(f"/history/{name}"):

@@ -28,6 +28,8 @@ class Member:
     owner: tuple[int, int] = (0, 0)
     # The default is now.
     modified: int | None = None
+    # For a folder: whatever was at its path is removed first.
+    emptied: bool = False
 
 
 def parents(path: str) -> Iterator[str]:
@@ -36,9 +38,9 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def emptied(path: str, mode: int = 0o755) -> list[Member]:
-    """An empty folder in place of whatever was there: a file replaces that, and a folder the file."""
-    return [Member(path, b""), Member(path, mode=mode)]
+def emptied(path: str, mode: int = 0o755) -> Member:
+    """An empty folder in place of whatever was there."""
+    return Member(path, mode=mode, emptied=True)
 
 
 def host_file(source: Path, path: str) -> Member:
@@ -87,6 +89,8 @@ def packed(members: Iterable[Member]) -> Iterator[IO[bytes]]:
     with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as stream:
         with tarfile.open(fileobj=stream, mode="w") as archive:
             for member in members:
+                if member.emptied:  # A file replaces whatever is there, and the folder replaces the file.
+                    _add(archive, Member(member.path, b""))
                 _add(archive, member)
         stream.seek(0)
         yield stream

@@ -7,6 +7,7 @@ Everything here blocks, and is safe to use from many threads.
 
 import os
 import socket
+import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from runner.sandbox.archive import Member
 
 Progress = Callable[[str], None]
 ConnectionHandler = Callable[[socket.socket], None]
+# Each file's header and content. The content can be read only until the next file is asked for.
+Files = Iterator[tuple[tarfile.TarInfo, IO[bytes]]]
 # What an entrypoint is given to run, where nothing names a command.
 IDLE_COMMAND = ("sh", "-c", "sleep infinity")
 
@@ -291,8 +294,8 @@ class Container(Protocol):
     def run(self, command: Command) -> Exit:
         """Return when the command exits. What it left in the background runs on, and may still print."""
 
-    def get(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        """Stream a tar of `path`, whose first member is `path` itself under its base name.
+    def get(self, path: str) -> AbstractContextManager[Files]:
+        """Stream `path` and all below it, as a tar would hold them. `path` comes first, under its base name.
 
         A link, pipe or device is described, never followed or opened; links on the way to `path` resolve
         inside the sandbox. Raises FileNotFoundError. Runs none of the sandbox's programs.
@@ -307,8 +310,8 @@ class Sandbox(Container, Protocol):
     def put(self, files: Sequence[Member]) -> None:
         """Write these, in order, with their owners and modes, running none of the sandbox's programs.
 
-        A member replaces whatever is at its path, except that a folder merges with a folder.
-        Missing parents are made, and links on the way resolve inside the sandbox.
+        A member replaces whatever is at its path, except that a folder merges with a folder, unless
+        it is `emptied`. Missing parents are made, and links on the way resolve inside the sandbox.
         """
 
     def terminal(self, command: Command, rows: int, columns: int) -> Terminal: ...

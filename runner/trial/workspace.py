@@ -178,7 +178,7 @@ class Workspace:
         if first:
             return log_folders()
         kept = {"/logs/agent"} if self._keep_agent_logs else set()
-        return [*log_folders(empty=set(LOG_FOLDERS) - kept), *emptied("/tests"), *emptied("/solution")]
+        return [*log_folders(empty=set(LOG_FOLDERS) - kept), emptied("/tests"), emptied("/solution")]
 
     def _start(self, stopped: Stopped, files: list[Member]) -> None:
         spec = self.scope.sandbox_spec(self._environment, stopped.image, self.network)
@@ -226,9 +226,9 @@ class Workspace:
         return True
 
     def _save_image_tests(self) -> None:
-        with suppress(FileNotFoundError), self.sandbox.get("/tests") as stream:
+        with suppress(FileNotFoundError), self.sandbox.get("/tests") as files:
             blobs = self.scope.scratch_folder()
-            found = read_tree(stream, "/tests", blobs)
+            found = read_tree(files, "/tests", blobs)
             self._image_tests = [replace(member, path=f"/tests/{member.path}") for member in found]
 
     def fork(self, folder: Path, cancel: Cancel, *, leave_processes: bool) -> "tuple[Workspace, bool]":

@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import io
 import json
 import tarfile
 import uuid
@@ -13,7 +12,7 @@ from textwrap import dedent
 from runner.sandbox.image.references import architecture
 from runner.sandbox.protocol import Command, ImageSource, SandboxSpec
 from tests.support.bundles import BASE, write_files
-from tests.support.sandboxes import tar_of
+from tests.support.sandboxes import fetch, tar_of
 
 
 def source(folder, dockerfile, files=None, **options):
@@ -48,18 +47,16 @@ def output(backend, image, script):
 def tree(backend, image, path="/out"):
     """`{name: "mode uid:gid content"}` for all that is under `path`. A folder's name ends in a slash."""
     found = {}
-    with (
-        started(backend, image) as sandbox,
-        sandbox.get(path) as stream,
-        tarfile.open(fileobj=io.BytesIO(stream.read())) as archive,
-    ):
-        for info in archive.getmembers()[1:]:
-            name = info.name.partition("/")[2] + ("/" if info.isdir() else "")
-            if info.issym():
-                found[name] = f"-> {info.linkname}"
-            else:
-                content = "" if info.isdir() else archive.extractfile(info).read().decode(errors="replace")
-                found[name] = f"{info.mode & 0o7777:o} {info.uid}:{info.gid} {content}".strip()
+    with started(backend, image) as sandbox:
+        files = fetch(sandbox, path)
+    for info, _ in list(files.values())[1:]:
+        name = info.name.partition("/")[2] + ("/" if info.isdir() else "")
+        if info.issym():
+            found[name] = f"-> {info.linkname}"
+        else:
+            content = files[info.linkname if info.islnk() else info.name][1] or b""
+            text = content.decode(errors="replace")
+            found[name] = f"{info.mode & 0o7777:o} {info.uid}:{info.gid} {text}".strip()
     return found
 
 

@@ -43,8 +43,8 @@ def python(sandbox, source, **options):
 
 def fetch(sandbox, path):
     """What `get` gives: {name: (header, content or None)}, in order."""
-    with sandbox.get(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-        return {each.name: (each, tar.extractfile(each).read() if each.isreg() else None) for each in tar}
+    with sandbox.get(path) as files:
+        return {each.name: (each, content.read() if each.isreg() else None) for each, content in files}
 
 
 def tar_of(*members, mode="w"):

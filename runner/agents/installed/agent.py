@@ -128,7 +128,7 @@ class InstalledAgent(Agent):
     def _launch(self, assignment: Assignment, settings: LaunchSettings, ledger: Ledger, log: Log) -> Exit:
         launch = self._program.launch(settings)
         # A new conversation starts with none of the last one's memory.
-        home = [] if settings.resume else emptied(HOME_DIR, 0o777)
+        home = [] if settings.resume else [emptied(HOME_DIR, 0o777)]
         files = [Member(f"{HOME_DIR}/{name}", text.encode(), 0o644) for name, text in launch.files.items()]
         assignment.sandbox.put([*home, *files])
         argv = launch.argv

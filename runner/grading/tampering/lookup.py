@@ -4,11 +4,10 @@ import posixpath
 import re
 import tarfile
 from collections.abc import Iterable
-from contextlib import suppress
 
 from runner.environment.changes import ChangeSet
-from runner.environment.fetch import members
 from runner.sandbox.protocol import Sandbox
+from runner.sandbox.reading import stat_path
 
 MOST_LINKS = 40
 # Ways to name any path, or any open file, through the kernel's folders.
@@ -22,9 +21,7 @@ class Lookup:
 
     def _describe(self, path: str) -> tarfile.TarInfo | None:
         if path not in self._seen:
-            self._seen[path] = None
-            with suppress(FileNotFoundError), self._sandbox.get(path) as stream:
-                self._seen[path] = next(members(stream))[1]
+            self._seen[path] = stat_path(self._sandbox, path)
         return self._seen[path]
 
     def exists(self, path: str) -> bool:

@@ -93,8 +93,8 @@ def _originals(scope: Scope, baseline: Baseline, paths: Sequence[str]) -> list[M
     if in_image := [path for path in paths if path not in given or given[path].type == "folder"]:
         sandbox = scope.start_offline(baseline.image)
         for path in in_image:
-            with suppress(FileNotFoundError), sandbox.get(path) as stream:
-                found = read_tree(stream, path, Path(tempfile.mkdtemp(dir=scratch)), exact=True)
+            with suppress(FileNotFoundError), sandbox.get(path) as read:
+                found = read_tree(read, path, Path(tempfile.mkdtemp(dir=scratch)), exact=True)
                 files += [replace(one, path=f"{path}/{one.path}".rstrip("/")) for one in found]
         sandbox.end()
     gone = [path for path, change in given.items() if change.kind == "deleted"]

@@ -1,7 +1,6 @@
 """Members and tar streams, to and from the items that the launcher's processes read and write."""
 
 import io
-import itertools
 import os
 import posixpath
 import stat
@@ -11,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import IO, Any
 
-from runner.sandbox.archive import Member, emptied
+from runner.sandbox.archive import Member
 from runner.sandbox.native.launcher.transfer import OPAQUE_MARK, REMOVAL_MARK, Entry, Item
-from runner.sandbox.native.launcher.wire import CHUNK, Channel
+from runner.sandbox.native.launcher.wire import CHUNK
 from runner.sandbox.overlay import OPAQUE
+from runner.sandbox.protocol import Files
 
 _TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,
@@ -29,22 +29,14 @@ _WHITEOUT, _OPAQUE_FILE, _ATTRIBUTE = ".wh.", ".wh..wh..opq", "SCHILY.xattr."
 _SECOND = 1_000_000_000
 
 
-def send_items(channel: Channel, items: Iterable[Item]) -> None:
-    """Send files to the launcher, and wait until it has unpacked them all."""
-    with suppress(EOFError):  # It gave up early, and its answer says why.
-        channel.send_stream(items)
-    channel.receive()
-
-
 def member_items(members: Iterable[Member]) -> Iterator[Item]:
     now = int(time.time())
-    for member, following in itertools.pairwise(itertools.chain(members, [None])):
-        assert member
+    for member in members:
         path, mode, content = _tidy(member.path), stat.S_IMODE(member.mode), member.content
         about = (*member.owner, (now if member.modified is None else member.modified) * _SECOND)
-        if following and [member, following] == emptied(member.path, following.mode):
-            yield path, REMOVAL_MARK, *about, 0, "", {}  # It does what the file would, and is quicker.
-        elif member.link is not None:
+        if member.emptied:
+            yield path, REMOVAL_MARK, *about, 0, "", {}
+        if member.link is not None:
             yield path, stat.S_IFLNK | mode, *about, 0, member.link, {}
         elif content is None:
             yield path, stat.S_IFDIR | mode, *about, 0, "", {}
@@ -104,47 +96,70 @@ def _tidy(name: str) -> str:
     return posixpath.normpath("/" + name).lstrip("/")
 
 
-def tar_blocks(items: Iterable[Item], *, layer: bool = False) -> Iterator[bytes]:
-    """The bytes of a tar. For a `layer`, whiteouts and opaque folders take their OCI form."""
-    padding = 0
-    for item in items:
-        if isinstance(item, bytes):
-            yield item
-        elif isinstance(item, int):
-            yield from (bytes(min(CHUNK, item - done)) for done in range(0, item, CHUNK))
+def item_files(items: Iterator[Item]) -> Files:
+    for entry in items:
+        assert isinstance(entry, tuple)
+        header = _header(entry)
+        blocks = _content(items, header.size)
+        yield header, io.BufferedReader(_BlockReader(blocks))
+        for _ in blocks:  # What the caller did not read.
+            pass
+
+
+def layer_blocks(items: Iterator[Item]) -> Iterator[bytes]:
+    """The bytes of a layer's tar, in which whiteouts and opaque folders take their OCI form."""
+    for entry in items:
+        assert isinstance(entry, tuple)
+        for header in _layer_headers(entry):
+            yield header.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+            yield from _content(items, header.size)
+            yield bytes(-header.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _content(items: Iterator[Item], size: int) -> Iterator[bytes]:
+    """The next `size` bytes among the items, with holes filled in."""
+    while size:
+        piece = next(items)
+        if isinstance(piece, int):
+            size -= piece
+            yield from (bytes(min(CHUNK, piece - done)) for done in range(0, piece, CHUNK))
         else:
-            yield bytes(padding)
-            members = _members(item, layer)
-            yield from (each.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape") for each in members)
-            padding = -members[0].size % tarfile.BLOCKSIZE if members else 0
-    yield bytes(padding + 2 * tarfile.BLOCKSIZE)
+            assert isinstance(piece, bytes)
+            size -= len(piece)
+            yield piece
 
 
-def _members(entry: Entry, layer: bool) -> list[tarfile.TarInfo]:
-    path, mode, uid, gid, mtime, size, link, attributes = entry
-    if stat.S_ISSOCK(mode) and layer:
+def _layer_headers(entry: Entry) -> list[tarfile.TarInfo]:
+    path, mode, *_, attributes = entry
+    if stat.S_ISSOCK(mode):
         return []
-    if layer and stat.S_ISCHR(mode):
+    if stat.S_ISCHR(mode):
         folder, name = posixpath.split(path)
         return [tarfile.TarInfo(posixpath.join(folder, _WHITEOUT + name))]
-    member = tarfile.TarInfo(path)
+    return [_header(entry), *([tarfile.TarInfo(f"{path}/{_OPAQUE_FILE}")] if OPAQUE in attributes else [])]
+
+
+def _header(entry: Entry) -> tarfile.TarInfo:
+    path, mode, uid, gid, mtime, size, link, attributes = entry
+    header = tarfile.TarInfo(path)
     # Tar has no type for a socket. A pipe is the nearest thing that nobody will open.
-    member.type = _TYPES.get(stat.S_IFMT(mode), tarfile.FIFOTYPE)
-    member.mode, member.uid, member.gid, member.mtime = stat.S_IMODE(mode), uid, gid, mtime // _SECOND
-    member.linkname = link
-    if member.isreg():
-        member.type, member.size = (tarfile.LNKTYPE, 0) if link else (tarfile.REGTYPE, size)
-    elif member.ischr() or member.isblk():
-        member.devmajor, member.devminor = os.major(size), os.minor(size)
-    member.pax_headers = {
+    header.type = _TYPES.get(stat.S_IFMT(mode), tarfile.FIFOTYPE)
+    header.mode, header.uid, header.gid, header.mtime = stat.S_IMODE(mode), uid, gid, mtime // _SECOND
+    header.linkname = link
+    if header.isreg():
+        header.type, header.size = (tarfile.LNKTYPE, 0) if link else (tarfile.REGTYPE, size)
+    elif header.ischr() or header.isblk():
+        header.devmajor, header.devminor = os.major(size), os.minor(size)
+    header.pax_headers = {
         _ATTRIBUTE + name: value.decode("utf-8", "surrogateescape")
         for name, value in attributes.items()
         if name != OPAQUE
     }
-    return [member, tarfile.TarInfo(f"{path}/{_OPAQUE_FILE}")] if OPAQUE in attributes else [member]
+    return header
 
 
-class BlockReader(io.RawIOBase):
+class _BlockReader(io.RawIOBase):
     """Blocks of bytes as a file."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:

@@ -36,8 +36,8 @@ def describe(command: Command, spec: SandboxSpec, role: str = "", **defaults: st
     }
 
 
-def follow(channel: Channel, command: Command) -> Exit:
-    """Feed the command and pass on its output until it exits."""
+def follow(channel: Channel, command: Command) -> tuple[Exit, bool]:
+    """Feed the command and pass on its output until it exits. Also says whether the request is complete."""
     channel.receive()
     feeding = channel.take_fds()
     outputs = {feeding.pop(0): command.output or (lambda _: None)}
@@ -56,13 +56,13 @@ def follow(channel: Channel, command: Command) -> Exit:
                     poller.unregister(fd)
             if stdin.awaited in ready:
                 stdin.advance()
-        result = Exit(*channel.receive())
+        result, complete = channel.receive()
         # Only what is in the pipe now: a background process could keep it full for ever.
         for fd, output in outputs.items():
             (waiting,) = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))
             if waiting:
                 _pass_on(fd, waiting, output)
-        return result
+        return Exit(*result), complete
     finally:
         for fd in (*outputs, *feeding):
             os.close(fd)

@@ -10,7 +10,6 @@ from runner.sandbox.native.runtime import Runtime
 from runner.sandbox.native.store import home_place
 from runner.sandbox.plugin import Diagnosis
 from runner.sandbox.protocol import Command, Image, NeedsDocker, Resources, SandboxSpec
-from runner.sandbox.reading import open_tar
 
 _NO_CGROUP = (
     "Run it from a login that has a systemd user manager (see `systemctl --user status`), "
@@ -47,8 +46,8 @@ def _try_a_sandbox(runtime: Runtime) -> None:
     if sandbox.run(Command(["nothing"], output=said.write, timeout=30)).code != 127:
         cause = said.getvalue().decode(errors="replace").strip()
         raise NeedsDocker(f"A command cannot start ({cause}).")
-    with open_tar(sandbox, "/probe") as tar:
-        tar.getnames()
+    with sandbox.get("/probe") as files:
+        list(files)
 
 
 def _users(runtime: Runtime) -> Diagnosis:

@@ -15,7 +15,7 @@ from typing import IO
 
 from runner.common import locks
 from runner.common.errors import MachineError
-from runner.sandbox.native.archives import send_items, tar_blocks, tar_items
+from runner.sandbox.native.archives import layer_blocks, tar_items
 from runner.sandbox.native.launcher.wire import LauncherError
 from runner.sandbox.native.store import SandboxStore, home_place, store_folder, translated
 from runner.sandbox.overlay import FOLDER, closing
@@ -60,7 +60,7 @@ class Layers:
         if not self._unpacked(name):
             return self._tar(name).stat().st_size if self.has(name) else 0
         with translated(f"measure the layer {name}"):
-            return int(self._store.call_file_worker("measure", [_path(name)]))
+            return int(self._store.file_worker.call("measure", [_path(name)]))
 
     def add(self, name: str, archive: IO[bytes]) -> None:
         _path(name)
@@ -68,9 +68,9 @@ class Layers:
 
     def _unpack(self, name: str, archive: IO[bytes]) -> str:
         draft = self._store.new_path()
-        with translated(f"store the layer {name}"), self._store.ask_file_worker("unpack", draft) as channel:
+        with translated(f"store the layer {name}"):
             try:
-                send_items(channel, tar_items(archive, layer=True))
+                self._store.file_worker.call("unpack", draft, items=tar_items(archive, layer=True))
             except (tarfile.TarError, LauncherError) as error:
                 raise BuildError(f"The layer {name} cannot be unpacked: {error}.") from None
         return draft
@@ -79,7 +79,7 @@ class Layers:
         with translated(f"store the layer {name}"):
             if self._keeps_tars and not os.path.isfile(self._tar(name)):
                 self._save_tar(draft, name)
-            self._store.call_file_worker("publish", draft, _path(name))
+            self._store.file_worker.call("publish", draft, _path(name))
 
     def _save_tar(self, draft: str, name: str) -> None:
         try:
@@ -87,9 +87,8 @@ class Layers:
             with (
                 tempfile.TemporaryDirectory(prefix=".draft-", dir=self._tars) as folder,
                 open(f"{folder}/layer", "wb") as file,
-                self._store.ask_file_worker("pack", draft) as channel,
             ):
-                file.writelines(tar_blocks(channel.receive_stream(), layer=True))
+                file.writelines(layer_blocks(self._store.file_worker.stream("pack", draft)))
                 file.flush()
                 os.fsync(file.fileno())
                 os.replace(file.name, self._tar(name))
@@ -107,8 +106,8 @@ class Layers:
             ):
                 if not locks.try_lock(fd):
                     raise LayerInUse(f"A running sandbox uses the layer {name}. Try again later.")
-                self._store.call_file_worker("move", _path(name), doomed)
-                self._store.call_file_worker("remove", doomed)
+                self._store.file_worker.call("move", _path(name), doomed)
+                self._store.file_worker.call("remove", doomed)
         self._tar(name).unlink(missing_ok=True)
 
     def hold(self, names: Sequence[str]) -> None:

@@ -41,7 +41,7 @@ def _run_folders(place: Path, ids: IdMap, dry_run: bool) -> Iterator[str]:
         if not dry_run:
             # Its files belong to the mapped ids, so only a file worker can delete them.
             with closing(SandboxStore(place, ids)) as store, translated(f"remove {folder}"):
-                store.call_file_worker("remove", f"runs/{folder.name}")
+                store.file_worker.call("remove", f"runs/{folder.name}")
         yield f"folder {folder}"
 
 

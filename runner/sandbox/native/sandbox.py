@@ -1,28 +1,29 @@
 """One running native sandbox, as the runner sees it."""
 
 import errno
-import io
+import itertools
 import os
 import posixpath
 import signal
 import socket
 import tarfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from runner.common.errors import RunnerError
 from runner.common.limits import MIB
 from runner.sandbox.archive import Member
-from runner.sandbox.native.archives import BlockReader, member_items, send_items, tar_blocks, tar_items
+from runner.sandbox.native.archives import item_files, member_items, tar_items
 from runner.sandbox.native.cgroups import Cgroup
+from runner.sandbox.native.client import Client, closed_on_error
 from runner.sandbox.native.commands import NativeTerminal, describe, follow, workdir
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import pidfd_send_signal, readable
 from runner.sandbox.native.launcher.transfer import Item
-from runner.sandbox.native.launcher.wire import CHUNK, Channel, LauncherError
+from runner.sandbox.native.launcher.wire import LauncherError
 from runner.sandbox.native.layers import Layers
 from runner.sandbox.native.ports import Port
 from runner.sandbox.native.snapshots import NativeSnapshots, is_snapshot
@@ -35,6 +36,7 @@ from runner.sandbox.protocol import (
     Command,
     Container,
     Exit,
+    Files,
     Image,
     SandboxError,
     SandboxSpec,
@@ -94,7 +96,8 @@ class NativeSandbox:
         # The layers that hold its changes, top first.
         self._uppers = [self._upper, *reversed(self._resumed)]
         snapshots.hold(parts.layers)
-        self._asking = threading.Lock()
+        self._init = Client(parts.control)
+        self._lock = threading.Lock()
         self._ending = threading.RLock()
         self._stopped = self._files_gone = False
         self._wreck = ""
@@ -113,15 +116,16 @@ class NativeSandbox:
         folder = workdir(self._spec)
         self._put(member_items(files), f"copy files into the sandbox and make {folder}", folder)
         for port, handler in self._spec.ports.items():
-            with self._guard(f"listen on port {port}"), self._ask("listen", port) as channel:
+            with self._guard(f"listen on port {port}"), self._init.ask("listen", port) as channel:
                 channel.receive()
                 self._ports.append(Port(socket.socket(fileno=channel.take_fds()[0]), handler))
         if self._spec.run_entrypoint and self._spec.image.entrypoint:
             self.start_entrypoint([*self._spec.image.entrypoint, *IDLE_COMMAND])
 
     def start_entrypoint(self, argv: Sequence[str]) -> None:
-        with self._using():
-            self._call("start the entrypoint", "run", describe(Command(argv), self._spec, "entrypoint"))
+        command = describe(Command(argv), self._spec, "entrypoint")
+        with self._guard("start the entrypoint"), self._using(), self._init.ask("run", command) as channel:
+            channel.receive()
 
     def on_end(self, action: Callable[[], object]) -> None:
         """Call `action`, which must not raise, when the sandbox ends, or now if it has."""
@@ -131,18 +135,9 @@ class NativeSandbox:
                 return
         action()
 
-    def _ask(self, name: str, *arguments: object) -> Channel:
-        with self._asking:
-            if self._stopped:
-                raise EOFError
-            try:
-                return wire.ask(self.parts.control, name, *arguments)
-            except OSError as error:
-                raise LauncherError(0, str(error)) from None
-
     def _call(self, doing: str, name: str, *arguments: object) -> Any:
-        with self._guard(doing), self._ask(name, *arguments) as channel:
-            return channel.receive()
+        with self._guard(doing):
+            return self._init.call(name, *arguments)
 
     @contextmanager
     def _guard(self, doing: str) -> Iterator[None]:
@@ -169,8 +164,13 @@ class NativeSandbox:
         self._agent_was_here |= command.by_agent
         kills = self.parts.group.memory_kills()
         with self._guard("run a command"):
-            with self._using(), self._ask("run", describe(command, self._spec)) as channel:
-                result = follow(channel, command)
+            with self._using():
+                with closed_on_error(self._init.ask("run", describe(command, self._spec))) as channel:
+                    result, complete = follow(channel, command)
+                if complete:
+                    self._init.keep(channel)
+                else:
+                    channel.close()
             out_of_memory = result.out_of_memory or self.parts.group.memory_kills() > kills
             self.check_storage()
             if self._stopped:
@@ -186,8 +186,8 @@ class NativeSandbox:
     def terminal(self, command: Command, rows: int, columns: int) -> Terminal:
         self._agent_was_here |= command.by_agent
         with self._guard("open a terminal"):
-            channel = self._ask("terminal", describe(command, self._spec, TERM="xterm"), rows, columns)
-            with self._asking:
+            channel = self._init.ask("terminal", describe(command, self._spec, TERM="xterm"), rows, columns)
+            with self._lock:
                 self._uses_begun += 1  # It is never counted as ended.
             return NativeTerminal(channel, lambda: self._guard("wait for the terminal"))
 
@@ -201,30 +201,22 @@ class NativeSandbox:
     def _put(
         self, items: Iterable[Item], doing: str = "copy files into the sandbox", folder: str = "/"
     ) -> None:
-        with self._guard(doing), self._using(), self._ask("put", folder) as channel:
+        with self._guard(doing), self._using():
             try:
-                send_items(channel, items)
+                self._init.call("put", folder, items=items)
             except tarfile.TarError as error:
                 raise SandboxError(f"Could not {doing}: {error}.") from None
 
     @contextmanager
-    def get(self, path: str) -> Iterator[IO[bytes]]:
-        doing = f"copy {path} out of the sandbox"
-        with self._guard(doing):
-            channel = self._ask("get", posixpath.normpath(posixpath.join("/", path)))
-        with channel:
-            with self._guard(doing):
-                try:
-                    channel.receive()
-                except LauncherError as error:
-                    if error.errno == errno.ENOENT:
-                        raise FileNotFoundError(errno.ENOENT, "No such file in the sandbox", path) from None
-                    raise
-            yield io.BufferedReader(BlockReader(self._blocks(doing, channel)), CHUNK)
+    def get(self, path: str) -> Iterator[Files]:
+        with closing(self._items_at(path)) as items:
+            if (first := next(items, None)) is None:
+                raise FileNotFoundError(errno.ENOENT, "No such file in the sandbox", path)
+            yield item_files(itertools.chain([first], items))
 
-    def _blocks(self, doing: str, channel: Channel) -> Iterator[bytes]:
-        with self._guard(doing):
-            yield from tar_blocks(channel.receive_stream())
+    def _items_at(self, path: str) -> Generator[Item, None, None]:
+        with self._guard(f"copy {path} out of the sandbox"):
+            yield from self._init.stream("get", posixpath.normpath(posixpath.join("/", path)))
 
     def kill_agent(self) -> None:
         self._call("end the agent's processes", "kill_agent")
@@ -240,16 +232,16 @@ class NativeSandbox:
         with self._guard("list the sandbox's changes"):
             if not self._stopped:
                 lowers = self.parts.lowers[len(self._resumed) :]
-                with self._store.ask_file_worker("changes", self._uppers, lowers) as channel:
-                    yield from (Change.of(*row) for row in channel.receive_stream())
+                rows = self._store.file_worker.stream("changes", self._uppers, lowers)
+                yield from (Change.of(*row) for row in rows)
             if self._stopped:  # Its files may have been half deleted.
                 raise EOFError
 
     def share_namespaces(self) -> tuple[Supervisor, int, list[str]]:
         """What a sandbox beside this one needs: the supervisor, the mount namespace and socket paths."""
-        with self._guard("start a sandbox beside another"), self._ask("sockets") as channel:
+        with self._guard("start a sandbox beside another"), self._init.ask("sockets") as channel:
             paths = channel.receive()
-            with self._asking:
+            with self._lock:
                 if self._stopped:
                     raise EOFError
                 self._frees_supervisor = False
@@ -257,18 +249,18 @@ class NativeSandbox:
 
     def open_network(self) -> int:
         """A descriptor of its network namespace, for the caller to close."""
-        with self._guard("connect the services"), self._ask("network") as channel:
+        with self._guard("connect the services"), self._init.ask("network") as channel:
             channel.receive()
             return channel.take_fds()[0]
 
     @contextmanager
     def _using(self) -> Iterator[None]:
-        with self._asking:
+        with self._lock:
             self._uses_begun += 1
         try:
             yield
         finally:
-            with self._asking:
+            with self._lock:
                 self._uses_ended += 1
 
     def poll_storage(self) -> None:
@@ -304,9 +296,9 @@ class NativeSandbox:
     def _copy_files(self) -> str:
         copy = self._store.new_path()
         try:
-            with self._ask("pause") as pause:
+            with self._init.ask("pause") as pause:
                 pause.receive()
-                self._store.call_file_worker("merge", [self._upper], copy)
+                self._store.file_worker.call("merge", [self._upper], copy)
                 pause.send(None)
                 pause.receive()
         except BaseException:
@@ -322,7 +314,7 @@ class NativeSandbox:
             if not self._stop():
                 raise SandboxError("The sandbox's processes could not be ended.")
             layer = self._store.new_path()
-            self._store.call_file_worker("take", self._upper, layer)
+            self._store.file_worker.call("take", self._upper, layer)
             self.end()
         return layer
 
@@ -346,12 +338,12 @@ class NativeSandbox:
 
     def _stop(self) -> bool:
         """End every process and free all but the files. Returns whether the end was confirmed."""
-        self._stopped = True
+        with self._lock:
+            self._stopped = True
         parts = self.parts
         confirmed = self._end_processes()
-        with self._asking:
-            parts.control.close()
-            os.close(parts.pidfd)
+        parts.control.close()
+        os.close(parts.pidfd)
         for port in self._ports:
             port.close()
         parts.group.remove()
@@ -364,8 +356,8 @@ class NativeSandbox:
         """Init ends the others and says so. It is killed if it does not, or will serve no other sandbox."""
         control, pidfd = self.parts.control, self.parts.pidfd
         ended = False
+        self._init.hang_up()
         with suppress(OSError):
-            control.shutdown(socket.SHUT_WR)
             ended = bool(readable([control.fileno()], 10)) and control.recv(1) == wire.ALL_ENDED
         if not (ended and self._frees_supervisor):
             with suppress(OSError):

@@ -59,13 +59,13 @@ class NativeSnapshots:
             start = min(starts, key=lambda at: sum(sizes[at : at + MERGED_AT_ONCE]))
             start, layer = start + len(layers) - len(ours), self._store.new_path()
             merged.enter_context(self.holding([layer]))
-            self._store.call_file_worker("merge", list(layers[start : start + MERGED_AT_ONCE]), layer)
+            self._store.file_worker.call("merge", list(layers[start : start + MERGED_AT_ONCE]), layer)
             layers = [*layers[:start], layer, *layers[start + MERGED_AT_ONCE :]]
         return layers
 
     def _size(self, layer: str) -> int:
         if layer not in self._sizes:
-            self._sizes[layer] = self._store.call_file_worker("measure", [layer])
+            self._sizes[layer] = self._store.file_worker.call("measure", [layer])
         return self._sizes[layer]
 
     def layers(self, image: Image) -> Sequence[str] | None:

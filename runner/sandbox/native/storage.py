@@ -31,6 +31,6 @@ class StorageMeter:
         with self._lock:
             started, free = time.monotonic(), self._free_space()
             if self.is_due or self._size + self._free - free > self._limit:
-                self._size, self._free = self._store.call_file_worker("measure", self._uppers), free
+                self._size, self._free = self._store.file_worker.call("measure", self._uppers), free
                 self._due = started + (time.monotonic() - started) / _SHARE
             return self._size > self._limit

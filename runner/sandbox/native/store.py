@@ -19,12 +19,12 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from runner.common import paths, preload
 from runner.common.claims import Claim
 from runner.common.errors import MachineError
 from runner.sandbox.native import apparmor
+from runner.sandbox.native.client import Client
 from runner.sandbox.native.ids import IdMap, MapRefused, choose_ids, is_host_root, single_id
 from runner.sandbox.native.launcher import wire
 from runner.sandbox.native.launcher.linux import pidfd_open, readable
@@ -115,8 +115,8 @@ class SandboxStore:
             raise Unsuitable(error.strerror) from None
         self.run_folder = f"runs/{self._claim.folder.name}"
         self._process: subprocess.Popen[bytes] | None = None
-        self._file_worker, file_worker_end = wire.control_pair()
-        self._launcher, launcher_end = wire.control_pair()
+        (file_worker, file_worker_end), (launcher, launcher_end) = wire.control_pair(), wire.control_pair()
+        self.file_worker, self.launcher = Client(file_worker), Client(launcher)
         try:
             self._start(file_worker_end, launcher_end)
         except BaseException:
@@ -182,30 +182,14 @@ class SandboxStore:
         """An unused name in this run's folder, relative to the store."""
         return f"{self.run_folder}/{next(self._numbers)}"
 
-    def _ask(self, control: socket.socket, name: str, *arguments: object, fds: Sequence[int] = ()) -> Channel:
-        with self._lock:
-            if self._closed:
-                raise EOFError
-            return wire.ask(control, name, *arguments, fds=fds)
-
-    def ask_for_supervisor(self) -> Channel:
-        return self._ask(self._launcher, "supervisor")
-
     def connect(self, namespaces: Sequence[int], addresses: list[bytes]) -> None:
         """Put network namespaces on one private network."""
-        with self._ask(self._launcher, "connect", addresses, fds=namespaces) as channel:
+        with self.launcher.ask("connect", addresses, fds=namespaces) as channel:
             channel.receive()
 
-    def ask_file_worker(self, name: str, *arguments: object) -> Channel:
-        return self._ask(self._file_worker, name, *arguments)
-
-    def call_file_worker(self, name: str, *arguments: object) -> Any:
-        with self.ask_file_worker(name, *arguments) as channel:
-            return channel.receive()
-
     def remove_later(self, path: str) -> None:
-        with suppress(EOFError, OSError):
-            self.ask_file_worker("remove", path).close()
+        with suppress(EOFError, LauncherError, OSError):
+            self.file_worker.keep(self.file_worker.ask("remove_later", path))
 
     def close(self) -> None:
         """End every sandbox, and wait until this run's folder has gone."""
@@ -213,9 +197,9 @@ class SandboxStore:
             if self._closed:
                 return
             self._closed = True
-            for control in (self._file_worker, self._launcher):
-                control.shutdown(socket.SHUT_RDWR)
-                control.close()
+        for client in (self.file_worker, self.launcher):
+            client.hang_up()
+            client.control.close()
         if self._process:
             with suppress(subprocess.TimeoutExpired):  # It carries on deleting by itself.
                 _wait(self._process, 60)

@@ -33,7 +33,8 @@ class Supervisor:
     def _ask(
         self, whom: socket.socket, plan: dict[str, object], fds: Sequence[int]
     ) -> tuple[socket.socket, int]:
-        with wire.ask(whom, "init", plan, fds=fds) as channel:
+        with wire.connect(whom) as channel:
+            channel.send(("init", (plan,)), fds)
             channel.receive()
             control, pidfd, *requests = channel.take_fds()
         if requests:
@@ -61,7 +62,7 @@ class SupervisorPool:
                 if not readable([supervisor.control.fileno()], 0):
                     return supervisor
                 supervisor.close()  # It was killed.
-        with self._store.ask_for_supervisor() as channel:
+        with self._store.launcher.ask("supervisor") as channel:
             channel.receive()
             return Supervisor(wire.control_socket(channel.take_fds()[0]))
 

@@ -35,7 +35,7 @@ def test_put_replaces_all_but_a_folder_with_a_folder(sandbox):
     sh(sandbox, "ln -s target was-link; ln -s merged was-folder-link; mkfifo was-pipe")
     names = ["was-folder", "was-link", "was-pipe"]
     folders = [Member(f"/app/{name}") for name in ("merged", "was-file", "was-folder-link")]
-    sandbox.put([*(Member(f"/app/{name}", b"new") for name in names), *folders, *emptied("/app/full")])
+    sandbox.put([*(Member(f"/app/{name}", b"new") for name in names), *folders, emptied("/app/full")])
     assert sh(sandbox, ["cat", *names, "target"]) == "newnewnewsafe"
     kinds = sh(sandbox, "stat -c %F was-file was-folder-link; ls merged; ls -A full")
     assert kinds.split() == ["directory", "directory", "old"]
@@ -72,8 +72,8 @@ def test_get_of_what_is_not_there(sandbox):
 
 def test_get_may_be_left_early(sandbox):
     sh(sandbox, "head -c 20000000 /dev/zero > big")
-    with sandbox.get("/app/big") as stream:
-        assert stream.read(3) == b"big"
+    with sandbox.get("/app/big") as files:
+        assert next(files)[1].read(3) == bytes(3)
     assert sh(sandbox, "echo alive") == "alive"
 
 

@@ -15,7 +15,7 @@ def churning(sandbox):
 @pytest.mark.slow
 def test_put_replaces_a_folder_that_is_being_written(churning):
     for _ in range(ROUNDS):
-        churning.put([*emptied("/app/busy"), Member("/app/busy/given", b"x")])
+        churning.put([emptied("/app/busy"), Member("/app/busy/given", b"x")])
         await_churn(churning)
     assert sh(churning, "cat /app/busy/given") == "x"
 
@@ -28,8 +28,8 @@ def test_get_gives_a_whole_tar_of_files_that_are_changing(churning):
 def test_processes_go_on_after_a_get_that_failed_or_was_left_early(churning):
     with pytest.raises(FileNotFoundError):
         fetch(churning, "/app/nothing")
-    with churning.get("/usr") as stream:
-        assert stream.read(3) == b"usr"
+    with churning.get("/usr") as files:
+        assert next(files)[0].name == "usr"
     sh(churning, "mv /app/busy /app/old")
     await_churn(churning)
 

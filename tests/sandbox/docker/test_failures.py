@@ -131,7 +131,7 @@ def test_a_writer_that_cannot_be_frozen_is_the_agents_doing(start, monkeypatch):
     for _ in range(ROUNDS):
         # It may win the race. What it must not do is raise SandboxError.
         with suppress(SandboxWrecked):
-            sandbox.put(emptied("/app/busy"))
+            sandbox.put([emptied("/app/busy")])
     assert sh(sandbox, "cat /app/still") == "kept"
 
 

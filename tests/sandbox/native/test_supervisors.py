@@ -109,7 +109,7 @@ def test_a_network_that_carried_traffic_is_not_used_again(start, trace):
 
 def test_a_network_that_still_has_a_socket_is_not_used_again(start):
     first = start()
-    with first._ask("listen", 7000) as channel:
+    with first._init.ask("listen", 7000) as channel:
         channel.receive()
         listener = socket.socket(fileno=channel.take_fds()[0])
     first.end()

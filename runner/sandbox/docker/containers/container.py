@@ -4,26 +4,27 @@ import json
 import math
 import posixpath
 import socket
+import tarfile
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import IO, Any
+from typing import Any
 
 import requests
 
 from runner.common.errors import RunnerError
 from runner.sandbox.archive import Member, packed
-from runner.sandbox.docker.containers.download import tar_in
+from runner.sandbox.docker.containers.download import files_in
 from runner.sandbox.docker.containers.execution import ProcessStart, RunningCommand, new_mark, wrap
 from runner.sandbox.docker.containers.failed_start import NO_SUCH_USER, is_containers_fault, never_ran
 from runner.sandbox.docker.containers.reaper import reap
 from runner.sandbox.docker.engine.client import SLOW, Refused
 from runner.sandbox.docker.engine.stream import CHUNK, Stream
 from runner.sandbox.docker.ownership.resources import EngineResources
-from runner.sandbox.protocol import Command, Exit, SandboxError, SandboxWrecked
+from runner.sandbox.protocol import Command, Exit, Files, SandboxError, SandboxWrecked
 
 CANNOT_START, KILLED = 126, 137
 # Each costs a connection. Past this many, the engine is left to discard the oldest one's output.
@@ -72,12 +73,15 @@ class DockerContainer:
                 self._release(execution)
 
     @contextmanager
-    def get(self, path: str) -> Iterator[IO[bytes]]:
+    def get(self, path: str) -> Iterator[Files]:
         self.check()
         # With a slash at its end, a link would be followed.
         path = posixpath.normpath(path)
         with self._download(path) as response:
-            yield tar_in(self.engine, response, path)
+            try:
+                yield files_in(self.engine, response, path)
+            except tarfile.TarError as error:
+                raise SandboxError(f"{path} could not be read out of the sandbox: {error}.") from None
 
     def unpack(self, files: Iterable[Member]) -> None:
         options = {

@@ -5,26 +5,33 @@ import io
 import json
 import posixpath
 import tarfile
-from typing import IO, Any
+from typing import Any
 
 import requests
 
 from runner.sandbox.docker.engine.client import SLOW, Engine
 from runner.sandbox.docker.engine.stream import CHUNK
+from runner.sandbox.protocol import Files
 
 # In a file's mode, as Go spells it.
 _SYMLINK = 1 << 27
 
 
-def tar_in(engine: Engine, response: requests.Response, path: str) -> IO[bytes]:
+def files_in(engine: Engine, response: requests.Response, path: str) -> Files:
     if engine.is_podman:
         # Podman follows a link at the end of the path, but does say that it was one.
         status = json.loads(base64.urlsafe_b64decode(response.headers["X-Docker-Container-Path-Stat"]))
         if status["mode"] & _SYMLINK:
             link = tarfile.TarInfo(posixpath.basename(path))
             link.type, link.linkname = tarfile.SYMTYPE, status["linkTarget"]
-            return io.BytesIO(link.tobuf() + bytes(2 * tarfile.BLOCKSIZE))
-    return io.BufferedReader(_Body(engine, response, f"read {path}"), CHUNK)
+            yield link, io.BytesIO()
+            return
+    body = io.BufferedReader(_Body(engine, response, f"read {path}"), CHUNK)
+    with tarfile.open(fileobj=body, mode="r|") as tar:
+        for header in tar:
+            yield header, (header.isreg() and tar.extractfile(header)) or io.BytesIO()
+        if not tar.getmembers():  # It was removed just as the engine came to read it.
+            raise FileNotFoundError(path)
 
 
 class _Body(io.RawIOBase):

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from typing import IO, Literal
+from typing import Literal
 
 from runner.common.errors import RunnerError
 from runner.common.limits import MIB
@@ -25,6 +25,7 @@ from runner.sandbox.protocol import (
     Command,
     Container,
     Exit,
+    Files,
     Image,
     SandboxError,
     SandboxSpec,
@@ -77,11 +78,11 @@ class DockerSandbox(DockerContainer):
         return result
 
     @contextmanager
-    def get(self, path: str) -> Iterator[IO[bytes]]:
+    def get(self, path: str) -> Iterator[Files]:
         self.check()
         # The engine cuts the tar short if a file shrinks while it is read.
-        with self._paused(), super().get(path) as stream:
-            yield stream
+        with self._paused(), super().get(path) as files:
+            yield files
 
     def put(self, files: Sequence[Member]) -> None:
         self.check()

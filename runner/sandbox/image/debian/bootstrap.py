@@ -148,9 +148,8 @@ def _save(sandbox: Sandbox, recipe: Recipe, path: Path) -> None:
     """Copy the tar out with the recipe's owners, which a sandbox with a single id cannot give."""
     mounts = _mount_points(sandbox)
     with (
-        sandbox.get("/stand-in/rootfs.tar") as stream,
-        tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as outer,
-        tarfile.open(fileobj=outer.extractfile(next(iter(outer))), mode="r|", bufsize=1 << 16) as made,
+        sandbox.get("/stand-in/rootfs.tar") as files,
+        tarfile.open(fileobj=next(files)[1], mode="r|", bufsize=1 << 16) as made,
         path.open("wb") as file,
     ):
         with tarfile.open(fileobj=file, mode="w") as saved:

@@ -18,7 +18,7 @@ from runner.sandbox.native.images.session import BuildSession
 from runner.sandbox.native.images.sources import BuildContext, CopySource, real_path, renamed, resolve
 from runner.sandbox.native.images.store import StoredImage, layer_name
 from runner.sandbox.protocol import BuildError, Sandbox
-from runner.sandbox.reading import open_tar, stat_path
+from runner.sandbox.reading import stat_path
 
 Owner = tuple[int, int]
 # Every sandbox mounts its own over these, so what an image has there is never seen.
@@ -93,9 +93,8 @@ def _ids(sandbox: Sandbox, path: str, name: str) -> list[int]:
     real = real_path(sandbox, path)
     lines = []
     if (info := stat_path(sandbox, real)) and info.isreg():
-        with open_tar(sandbox, "/" + real) as archive:
-            file = archive.extractfile(next(iter(archive))) or io.BytesIO()
-            lines = file.read(1 << 24).decode(errors="replace").splitlines()
+        with sandbox.get("/" + real) as files:
+            lines = next(files)[1].read(1 << 24).decode(errors="replace").splitlines()
     for fields in (line.split(":") for line in lines):
         if fields[0] == name and (ids := [int(each) for each in fields[2:4] if each.isdecimal()]):
             return [ids[0], ids[-1]] if path == "etc/passwd" else ids

@@ -140,10 +140,13 @@ def from_sandbox(
         real = real_path(sandbox, match)
         spool = stack.enter_context(session.temporary_file())
         try:
-            with sandbox.get("/" + real) as stream:
-                session.copy_stream(stream, spool)
+            with sandbox.get("/" + real) as files, tarfile.open(fileobj=spool, mode="w") as archive:
+                for info, content in files:
+                    session.check()
+                    archive.addfile(info, content)
         except MISSING:
             raise BuildError(f"{wanted} is not in the image that it copies from. Check its path.") from None
+        spool.seek(0)
         members = archive_members(stack.enter_context(tarfile.open(fileobj=spool, mode="r:")))  # noqa: SIM115
         top = members[0][0].name
         for info, _ in members:

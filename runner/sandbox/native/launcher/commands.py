@@ -52,7 +52,10 @@ class Commands:
         return pid, pidfd, mark
 
     def run(self, channel: Channel, command: dict[str, Any]) -> None:
-        """Hand the runner the command's pipes, then its exit. The output never passes through init."""
+        """Hand the runner the command's pipes, then its exit. The output never passes through init.
+
+        With the exit comes whether the request is complete. It is not while any process can still print.
+        """
         kills = self._processes.memory_kills
         with ExitStack() as read_ends:
             with ExitStack() as stack:
@@ -70,10 +73,13 @@ class Commands:
             with closing(pidfd), suppress(EOFError):
                 if command["role"] != "entrypoint":
                     code, timed_out = self._wait(channel, pid, pidfd, mark, command["timeout"])
-                    channel.send((code, timed_out, self._processes.memory_kills > kills))
+                    complete = all(map(linux.has_no_writer, reading))
+                    channel.send(((code, timed_out, self._processes.memory_kills > kills), complete))
                     # An agent that is one script has no use for a spare.
                     if command["role"] == "agent" and self._agent_commands > 1:
                         self.spare.prepare()
+                    if complete:
+                        return
                     channel.receive()  # Until the runner has read what the command wrote.
             channel.close()
             # What it left in the background must neither block nor die when it prints.
@@ -115,6 +121,7 @@ class Commands:
                 channel.send(None, [theirs.fileno()])
                 theirs.close()
                 channel.send(self._wait(channel, pid, pidfd, mark, command["timeout"], master)[0])
+        channel.close()
 
 
 def _discard(pipes: list[int]) -> None:

@@ -3,11 +3,14 @@
 Paths are relative to the store.
 """
 
+import _thread
 import errno
 import itertools
 import os
 import stat
+from _queue import SimpleQueue
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from ...overlay import FOLDER, OPAQUE, closing, list_changes
 from . import linux, trees
@@ -22,6 +25,7 @@ class FileWorker:
         self._single_id = single_id
         self.handlers: dict[str, Callable[..., None]] = {
             "remove": self.remove,
+            "remove_later": self.remove_later,
             "move": self.move,
             "take": self.take,
             "measure": self.measure,
@@ -31,6 +35,17 @@ class FileWorker:
             "pack": self.pack,
             "publish": self.publish,
         }
+        self._doomed: SimpleQueue[str] = SimpleQueue()
+        _thread.start_new_thread(self._remove_doomed, ())
+
+    def remove_later(self, _: Channel, path: str) -> None:
+        """This has no answer."""
+        self._doomed.put(path)
+
+    def _remove_doomed(self) -> None:
+        while True:
+            with suppress(OSError):
+                trees.remove(None, self._doomed.get())
 
     def remove(self, channel: Channel, path: str) -> None:
         trees.remove(None, path)

@@ -160,6 +160,12 @@ def readable(fds: list[int], seconds: float | None = None) -> list[int]:
     return [fd for fd, _ in poller.poll(milliseconds)]
 
 
+def has_no_writer(pipe: int) -> bool:
+    poller = select.poll()
+    poller.register(pipe, select.POLLHUP)
+    return bool(poller.poll(0))
+
+
 def read_file(path: str) -> bytes:
     fd = os.open(path, os.O_RDONLY)
     try:

@@ -45,11 +45,11 @@ def main() -> None:
             _launch(channel, launcher_control, run_folder, single_id)
     launcher_control.close()
     try:
-        threads = wire.Threads(FileWorker(single_id).handlers)
+        handlers = FileWorker(single_id).handlers
         while runner not in linux.readable([runner, file_worker_control.fileno()]):
             if (request := wire.accept(file_worker_control)) is None:
                 break
-            threads.answer(request)
+            wire.answer_on_a_thread(request, handlers)
     finally:
         os.kill(launcher, signal.SIGKILL)
         os.waitpid(launcher, 0)

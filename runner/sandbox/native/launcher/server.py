@@ -6,7 +6,7 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 
 from ... import overlay
@@ -14,7 +14,7 @@ from ...overlay import closing
 from . import linux, sockets, trees, wire
 from .commands import Commands
 from .processes import Processes
-from .transfer import Unpacker, pack
+from .transfer import Item, Unpacker, pack
 from .wire import Channel
 
 TYPE_CHECKING = False
@@ -51,7 +51,6 @@ class Server:
     def serve(self, control: socket.socket) -> None:
         """Answer until the runner lets go, then end every process."""
         children = linux.child_signals()
-        threads = wire.Threads(self._handlers)
         next_check = time.monotonic() + _MEMORY_CHECK_SECONDS
         while True:
             wait = next_check - time.monotonic() if self._memory else None
@@ -62,13 +61,12 @@ class Server:
             if control.fileno() in ready:
                 if (channel := wire.accept(control)) is None:
                     break
-                threads.answer(channel)
+                wire.answer_on_a_thread(channel, self._handlers)
             if self._memory and (now := time.monotonic()) >= next_check:
                 self._processes.hold_memory_to(self._memory)
                 next_check = now + max(_MEMORY_CHECK_SECONDS, 10 * (time.monotonic() - now))
         self._processes.close()
         control.send(wire.ALL_ENDED)
-        threads.close()
         self._spare.dismiss()
         for fd in (children, self._root):
             os.close(fd)
@@ -82,19 +80,21 @@ class Server:
         channel.send(None)
 
     def _get(self, channel: Channel, path: str) -> None:
+        channel.send_stream(self._items_at(path))
+
+    def _items_at(self, path: str) -> Iterator[Item]:
+        """There are none if nothing is at `path`."""
         above, name = os.path.split(path)
         try:
             parent = linux.open_inside(self._root, above, os.O_PATH | os.O_DIRECTORY)
         except OSError as error:
             if error.errno in (*overlay.CHANGED, errno.EXDEV, errno.EACCES):
-                raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
+                return
             raise
         with closing(parent):
             # What init reads in /proc is not what the sandbox's programs may.
-            if os.lstat(name or ".", dir_fd=parent).st_dev == os.stat("/proc").st_dev:
-                raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
-            channel.send(None)
-            channel.send_stream(pack(parent, name or ".", attributes=False))
+            if (status := overlay.look(parent, name or ".")) and status.st_dev != os.stat("/proc").st_dev:
+                yield from pack(parent, name or ".", attributes=False)
 
     def _listen(self, channel: Channel, port: int) -> None:
         with socket.socket() as listener:

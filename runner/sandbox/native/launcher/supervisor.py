@@ -30,6 +30,7 @@ def _serve(control: socket.socket, handlers: dict[str, Callable[..., None]]) -> 
 
 
 def _run_as_child(channel: Channel, life: Callable[[], None]) -> NoReturn:
+    """The child answers the request, and its parent closes the channel."""
     try:
         life()
     except Exception as error:
@@ -57,6 +58,7 @@ class Launcher:
 
         if os.fork() == 0:
             _run_as_child(channel, connect)
+        channel.close()
 
     def _fork_supervisor(self, channel: Channel) -> None:
         """Fork one, in a user namespace inside the launcher's, so that `newuidmap` runs once for all."""
@@ -71,6 +73,7 @@ class Launcher:
                 os.kill(pid, signal.SIGKILL)
                 raise
             os.eventfd_write(mapped, 1)
+        channel.close()
 
     def _supervise(self, channel: Channel, mapped: int) -> None:
         self._control.close()
@@ -97,6 +100,7 @@ class Launcher:
         # Later children stay in this outer namespace, where they see the first one's processes unseen.
         with closing(linux.pidfd_open(os.getpid())) as myself:
             linux.setns(myself, linux.NEWPID)
+        channel.close()
 
 
 def _reap_children(*_: object) -> None:

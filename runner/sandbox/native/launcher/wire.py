@@ -1,7 +1,7 @@
 """How the runner talks to the launcher's processes.
 
-Each process has a control socket. A request is a new stream socket passed over it, so requests
-never wait for one another, and closing the socket cancels one.
+Each process has a control socket. A channel is a stream socket that was passed over it, and carries one
+request at a time. So requests never wait for one another, and closing its channel cancels one.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import marshal
 import os
 import socket
 import struct
-from _queue import SimpleQueue
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -30,7 +29,6 @@ _HEADER = struct.Struct("I?")
 # Shorter frames are padded to this, so that one read takes most of them whole and never a part of the next.
 _SHORTEST_FRAME = 128
 _FD_SPACE = socket.CMSG_SPACE(4 * 253)
-_MOST_IDLE_THREADS = 2
 
 
 class LauncherError(Exception):
@@ -61,7 +59,7 @@ def receive_bytes(link: _socket.socket, size: int, fds: list[int]) -> bytes:
 
 
 class Channel:
-    """One request and its answers. Raises EOFError once the other side has gone."""
+    """Carries a request and its answers. Raises EOFError once the other side has gone."""
 
     def __init__(self, link: _socket.socket) -> None:
         link.setblocking(True)
@@ -157,29 +155,23 @@ def control_socket(fd: int) -> socket.socket:
     return control
 
 
-def ask(control: socket.socket, name: str, *arguments: Any, fds: Sequence[int] = ()) -> Channel:
-    request = _frame((name, arguments))
+def connect(control: socket.socket) -> Channel:
+    """A new channel to the process at the other end of `control`."""
     ours, theirs = _socket.socketpair()
-    channel = Channel(ours)
     try:
-        try:
-            # As much as fits goes ahead, so that the other side need not wake twice.
-            sent = send_bytes(ours, request, fds, _socket.MSG_DONTWAIT)
-            send_bytes(control, b"?", [theirs.fileno()])
-        finally:
-            theirs.close()
-        if sent < len(request):
-            ours.sendall(memoryview(request)[sent:], socket.MSG_NOSIGNAL)
+        send_bytes(control, b"?", [theirs.fileno()])
     except BaseException as error:
-        channel.close()
+        ours.close()
         if isinstance(error, ConnectionError):
             raise EOFError from None
         raise
-    return channel
+    finally:
+        theirs.close()
+    return Channel(ours)
 
 
 def accept(control: socket.socket) -> Channel | None:
-    """The next request, or None once the runner has let go."""
+    """The next channel, or None once the runner has let go."""
     fds: list[int] = []
     if not receive_bytes(control, 1, fds):
         return None
@@ -187,47 +179,21 @@ def accept(control: socket.socket) -> Channel | None:
 
 
 def answer(channel: Channel, handlers: Mapping[str, Callable[..., None]]) -> None:
+    """Answer a channel's requests, until one fails or either side closes it."""
     with channel:
         try:
-            name, arguments = channel.receive()
-            handlers[name](channel, *arguments)
+            while channel.fileno() >= 0:
+                name, arguments = channel.receive()
+                handlers[name](channel, *arguments)
         except EOFError:
             pass
         except Exception as error:
             channel.fail(error)
 
 
-class Threads:
-    """Answers each request on a thread of its own. A few threads stay for the next, since one is dear."""
-
-    def __init__(self, handlers: Mapping[str, Callable[..., None]]) -> None:
-        self._handlers = handlers
-        # Where each idle thread waits for a request.
-        self._idle: list[SimpleQueue[Channel | None]] = []
-        self._closed = False
-
-    def answer(self, channel: Channel) -> None:
-        """Only one thread may call this."""
-        if self._idle:
-            self._idle.pop().put(channel)
-            return
-        try:
-            _thread.start_new_thread(self._work, (channel,))
-        except RuntimeError as error:
-            with channel:
-                channel.fail(error)
-
-    def close(self) -> None:
-        """Have each thread end, once it has answered its request."""
-        self._closed = True
-        while self._idle:
-            self._idle.pop().put(None)
-
-    def _work(self, channel: Channel | None) -> None:
-        requests: SimpleQueue[Channel | None] = SimpleQueue()
-        while channel:
-            answer(channel, self._handlers)
-            if len(self._idle) >= _MOST_IDLE_THREADS:
-                return
-            self._idle.append(requests)
-            channel = None if self._closed else requests.get()
+def answer_on_a_thread(channel: Channel, handlers: Mapping[str, Callable[..., None]]) -> None:
+    try:
+        _thread.start_new_thread(answer, (channel, handlers))
+    except RuntimeError as error:
+        with channel:
+            channel.fail(error)
