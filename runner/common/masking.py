@@ -10,6 +10,8 @@ from urllib.parse import quote
 MASK = "[masked]"
 # Masking a shorter value, such as "1", would garble a log and hide nothing worth hiding.
 SHORTEST_SECRET = 6
+# A shorter key is a placeholder, such as "EMPTY" for a local server.
+SHORTEST_KEY = 12
 CHUNK = 1 << 20
 SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.I)
 

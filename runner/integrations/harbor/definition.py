@@ -20,11 +20,8 @@ from runner.agents.spec import AgentSpec
 from runner.bundle.task import Task
 from runner.bundle.templates import resolve_headers
 from runner.common.errors import InputError
-from runner.common.masking import SECRET_NAME
+from runner.common.masking import SECRET_NAME, SHORTEST_KEY
 from runner.integrations.harbor.metering import GATEWAY_PROVIDERS, GatewayMeter, ReportMeter
-
-# Anything shorter is a placeholder, such as "EMPTY" for a local server.
-SHORTEST_KEY = 12
 
 
 class AgentDefinition:

@@ -14,7 +14,7 @@ from runner.bundle.task import Task
 from runner.common import limits
 from runner.common.errors import InputError
 from runner.common.files import read_text
-from runner.common.masking import holds, secrets_in
+from runner.common.masking import SHORTEST_KEY, holds, secrets_in
 from runner.job.cluster.transfer import Files, Spool, SpooledTar
 from runner.models.providers.vendors import VENDORS
 
@@ -26,8 +26,6 @@ ANTHROPIC_FILE_VARIABLES = (
 NODES_OWN = re.compile(r"PATH|HOME|TMPDIR|(RUNNER|RAY|DOCKER)_.*")
 NOT_AN_AGENTS = re.compile(r"\..*|.*\.env|__pycache__|node_modules")
 OUTPUTS = ("jobs", "results")
-# Anything shorter is a placeholder, such as "EMPTY" for a local server.
-SHORTEST_KEY = 12
 
 # None means that the variable must not be set.
 Variables = dict[str, str | None]

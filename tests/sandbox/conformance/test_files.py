@@ -3,7 +3,7 @@ import os
 import pytest
 
 from runner.sandbox.archive import Member, emptied
-from runner.sandbox.protocol import SandboxWrecked
+from runner.sandbox.protocol import SandboxError, SandboxWrecked
 from tests.support.sandboxes import fetch, run, sh
 
 
@@ -75,6 +75,40 @@ def test_get_may_be_left_early(sandbox):
     with sandbox.get("/app/big") as files:
         assert next(files)[1].read(3) == bytes(3)
     assert sh(sandbox, "echo alive") == "alive"
+
+
+def test_content_may_be_read_in_part_or_not_at_all(sandbox):
+    sh(
+        sandbox,
+        "mkdir d; cd d; head -c 700000 /dev/urandom > a; truncate -s 3M b; echo -n last >> b; echo -n c > c",
+    )
+    with sandbox.get("/app/d") as files:
+        starts = {info.name: content.read(1) for info, content in files if info.name != "d/a"}
+    assert starts == {"d": b"", "d/b": b"\0", "d/c": b"c"}
+    assert fetch(sandbox, "/app/d/b")["b"][1] == bytes(3 << 20) + b"last"
+
+
+def test_a_request_that_fails_or_is_left_early_does_not_disturb_the_next(sandbox):
+    def leave_early():
+        with sandbox.get("/usr") as files:
+            next(files)
+
+    def fail_to_put():
+        with pytest.raises((SandboxError, SandboxWrecked)):
+            sandbox.put([Member("/etc/passwd/x", b""), Member("/app/big", bytes(1 << 20))])
+
+    def fail_to_get():
+        with pytest.raises(FileNotFoundError):
+            fetch(sandbox, "/nothing")
+
+    disturbances = [leave_early, fail_to_put, fail_to_get, lambda: sh(sandbox, "(sleep 0.05; echo late) &")]
+    for number, disturb in enumerate(disturbances):
+        disturb()
+        sandbox.put([Member("/app/n", b"%d" % number)])
+        disturb()
+        assert sh(sandbox, "cat n") == str(number)
+        disturb()
+        assert fetch(sandbox, "/app/n")["n"][1] == b"%d" % number
 
 
 def test_copying_needs_neither_programs_nor_permissions(sandbox):

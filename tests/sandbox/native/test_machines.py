@@ -80,6 +80,26 @@ confine.filter_calls(confine.build_filter(fake_chown=False))
 """
 
 
+MOUNT_WITH_KEYS = """
+import sys
+from runner.sandbox.native.launcher import confine, linux
+linux.unshare(linux.NEWUSER | linux.NEWNS)
+confine.filter_calls(confine.build_filter(fake_chown=False))
+key = linux.KEY
+for linux.KEY in (0, key ^ 1, key ^ 1 << 32, key):
+    try:
+        linux.mount("tmpfs", sys.argv[1])
+        print("mounted")
+    except PermissionError:
+        print("refused")
+"""
+
+
+def test_the_filter_lets_a_mount_through_only_with_the_whole_key(tmp_path):
+    """This process has every capability, so only the filter can refuse."""
+    assert python_on_host(MOUNT_WITH_KEYS, tmp_path) == ["refused", "refused", "refused", "mounted"]
+
+
 def test_under_apparmors_rule_a_profile_is_advised_before_the_switch(tmp_path):
     """The switch is in Ubuntu's kernels alone, so a file stands in for it, and a filter for the refusal."""
     write_files(tmp_path, {"apparmor_restrict_unprivileged_userns": "1\n"})
