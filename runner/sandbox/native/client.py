@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from runner.sandbox.native.launcher import wire
-from runner.sandbox.native.launcher.wire import Channel, LauncherError
+from runner.sandbox.native.launcher.wire import Channel
+from runner.sandbox.protocol import SandboxError
 
 # Each has a thread waiting at its other end.
 _MOST_IDLE = 4
@@ -33,7 +34,7 @@ class Client:
             try:
                 channel = self._idle.pop() if self._idle else wire.connect(self.control)
             except OSError as error:
-                raise LauncherError(0, str(error)) from None
+                raise SandboxError(f"Could not reach the sandbox launcher: {error}.") from None
         with closed_on_error(channel):
             channel.send((name, arguments), fds)
         return channel

@@ -217,6 +217,8 @@ class NativeSandbox:
     def _items_at(self, path: str) -> Generator[Item, None, None]:
         with self._guard(f"copy {path} out of the sandbox"):
             yield from self._init.stream("get", posixpath.normpath(posixpath.join("/", path)))
+            if self._stopped:  # Its files may have gone from under the reading.
+                raise EOFError
 
     def kill_agent(self) -> None:
         self._call("end the agent's processes", "kill_agent")

@@ -188,7 +188,7 @@ class SandboxStore:
             channel.receive()
 
     def remove_later(self, path: str) -> None:
-        with suppress(EOFError, LauncherError, OSError):
+        with suppress(EOFError, SandboxError, OSError):
             self.file_worker.keep(self.file_worker.ask("remove_later", path))
 
     def close(self) -> None:

@@ -219,3 +219,13 @@ def test_no_service_or_volume_outlives_its_project(image, tmp_path, ending):
             eventually(lambda: not sleeping() and not list(folder.glob("[0-9]*")))
         runner.kill()
         eventually(lambda: not set(family) & set(processes()) and not folder.exists())
+
+
+def test_a_child_that_holds_the_runners_sockets_does_not_block_a_background_job(sandbox):
+    """A trainer's data loader is such a child."""
+    sh(sandbox, "true")
+    files = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
+    sockets = [int(Path(file).name) for file in files if Path(file).is_socket()]
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=sockets):
+        sh(sandbox, "(sleep 0.1; head -c 1000000 /dev/zero; touch /tmp/done) &")
+        eventually(lambda: sh(sandbox, "ls /tmp") == "done")

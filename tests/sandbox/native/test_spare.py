@@ -23,7 +23,7 @@ def signal_the_next_spare(sandbox, name):
     """Returns once a background job of the agent's has sent the signal."""
     agent(sandbox, ":")
     job = f"until pid=$({FIND}); do sleep 0.01; done; kill -{name} $pid; echo $pid > /tmp/spare"
-    agent(sandbox, f"({job}) >/dev/null 2>&1 &")
+    agent(sandbox, f"exec >/dev/null 2>&1; ({job}) &")
     eventually(lambda: not sandbox.busy())
 
 
@@ -71,3 +71,9 @@ def test_no_verifier_sees_the_spare_or_runs_in_it(start):
     signal_the_next_spare(watched, "0")
     # Its own init, and the agent's.
     assert len(sh(start(beside=watched), FIND).split()) == 2
+
+
+def test_a_command_does_not_lose_its_parent_when_an_earlier_ones_job_ends(sandbox):
+    for command in (":", "sleep 0.1 &"):
+        agent(sandbox, command)
+    assert run(sandbox, ["setpriv", "--pdeathsig", "KILL", "sleep", "0.4"], by_agent=True).code == 0

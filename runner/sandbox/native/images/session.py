@@ -50,11 +50,9 @@ class BuildSession:
         return tempfile.TemporaryFile(dir=self.store.folder)
 
     def copy_stream(self, source: IO[bytes], target: IO[bytes]) -> None:
-        """Copy all of `source`, and rewind `target`."""
         while chunk := source.read(1 << 20):
             self.check()
             target.write(chunk)
-        target.seek(0)
 
     def ensure_layer(self, name: str, title: str, make: Callable[[], object]) -> None:
         """Call `make` unless the layer is cached, or someone else is making it."""

@@ -140,10 +140,11 @@ def from_sandbox(
         real = real_path(sandbox, match)
         spool = stack.enter_context(session.temporary_file())
         try:
-            with sandbox.get("/" + real) as files, tarfile.open(fileobj=spool, mode="w") as archive:
+            with sandbox.get("/" + real) as files:
                 for info, content in files:
-                    session.check()
-                    archive.addfile(info, content)
+                    spool.write(info.tobuf())
+                    session.copy_stream(content, spool)
+                    spool.write(bytes(-info.size % tarfile.BLOCKSIZE))
         except MISSING:
             raise BuildError(f"{wanted} is not in the image that it copies from. Check its path.") from None
         spool.seek(0)

@@ -75,10 +75,10 @@ class Commands:
                     code, timed_out = self._wait(channel, pid, pidfd, mark, command["timeout"])
                     complete = all(map(linux.has_no_writer, reading))
                     channel.send(((code, timed_out, self._processes.memory_kills > kills), complete))
-                    # An agent that is one script has no use for a spare.
-                    if command["role"] == "agent" and self._agent_commands > 1:
-                        self.spare.prepare()
                     if complete:
+                        # This thread stays, as a parent must. An agent that is one script needs no spare.
+                        if command["role"] == "agent" and self._agent_commands > 1:
+                            self.spare.prepare()
                         return
                     channel.receive()  # Until the runner has read what the command wrote.
             channel.close()

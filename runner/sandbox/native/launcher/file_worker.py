@@ -18,6 +18,8 @@ from .transfer import Item, Unpacker, pack
 from .wire import Channel
 
 _MOST_MOVED = 256
+# Several, so that one huge folder does not keep the others on the disk.
+_REMOVERS = 4
 
 
 class FileWorker:
@@ -36,7 +38,8 @@ class FileWorker:
             "publish": self.publish,
         }
         self._doomed: SimpleQueue[str] = SimpleQueue()
-        _thread.start_new_thread(self._remove_doomed, ())
+        for _ in range(_REMOVERS):
+            _thread.start_new_thread(self._remove_doomed, ())
 
     def remove_later(self, _: Channel, path: str) -> None:
         """This has no answer."""

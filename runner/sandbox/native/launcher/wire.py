@@ -145,6 +145,14 @@ class Channel:
             yield from batch
 
 
+class _RunnersChannel(Channel):
+    def close(self) -> None:
+        # A process that the runner's program has forked holds a copy, so closing alone would not hang up.
+        with suppress(OSError):
+            self.link.shutdown(socket.SHUT_RDWR)
+        super().close()
+
+
 def control_pair() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
@@ -167,7 +175,7 @@ def connect(control: socket.socket) -> Channel:
         raise
     finally:
         theirs.close()
-    return Channel(ours)
+    return _RunnersChannel(ours)
 
 
 def accept(control: socket.socket) -> Channel | None:
