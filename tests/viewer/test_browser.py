@@ -44,6 +44,9 @@ def page(browser):
 
 
 def text(page, selector):
+    # After a click, an element may be there before the browser has read what is in it.
+    page.wait_for_selector(selector, state="attached")
+    page.wait_for_load_state()
     return " ".join(page.inner_text(selector).split())
 
 
