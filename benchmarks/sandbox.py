@@ -80,7 +80,8 @@ def _soak(backend: Backend, image: Image) -> list[Figure]:
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda _: trial(backend, image), range(SOAK_TRIALS)))
 
-    # The back end keeps a process for each sandbox that ran at once, and a channel for each such request.
+    # The back end keeps a process for each sandbox that ran at once, and a channel for each request that did.
+    # So have four of each before counting: `zip` opens all four listings before any ends.
     sandboxes = [_step(backend, image, "echo 42 > /app/answer", "/app/answer") for _ in range(4)]
     assert list(zip(*(sandbox.changes() for sandbox in sandboxes), strict=True))
     for sandbox in sandboxes:
